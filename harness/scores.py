@@ -1,0 +1,159 @@
+"""Every published figure, worked out from raw results. Pages, API, exports and the command line all use this."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from harness.results import UNJUDGED, DeviceType, OpResult, Run, Timing, Track, Verdict
+from harness.suite.index import Suite
+
+FAST_P = (0.5, 0.8, 1.0, 1.2, 1.5, 2.0)
+# The standard deviation of an op's log speedup between runs, which one run cannot see.
+BETWEEN_RUNS: dict[DeviceType, float] = {"cuda": 0.005, "cpu": 0.05}
+LEAST_INTERVAL = 0.01
+# How much slower than before the backend was loaded eager may count. A backend can gain no more by disturbing it.
+CREDITED_DRIFT: dict[DeviceType, float] = {"cuda": 0.01, "cpu": 0.1}
+SHORTEST_US = 1e-3
+
+
+class Speedup(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Times(NamedTuple):
+    """One call of one shape."""
+
+    eager_us: float
+    kernel_us: float
+
+    @property
+    def speedup(self) -> float:
+        return self.eager_us / self.kernel_us
+
+
+class Entry(NamedTuple):
+    """As much of an op's result as a backend's summary needs."""
+
+    op: str
+    verdict: Verdict
+    passed: int
+    total: int
+    speedup: float | None
+
+
+class Summary(NamedTuple):
+    """A backend on one track."""
+
+    score: float
+    coverage: float
+    pass_rate: float | None
+    geomean: float | None
+    fast_p: dict[float, float]  # the share of the suite's timed ops that are verified and faster than p
+    verified: int
+    judged: int
+
+
+def typical(rounds: Sequence[float]) -> float:
+    """The lower quartile: a disturbance only ever adds time, and the fastest round may be luck."""
+    return sorted(rounds)[len(rounds) // 4]
+
+
+def times(timing: Timing, device: DeviceType) -> Times:
+    credit = CREDITED_DRIFT[device] * max(timing.eager_before_us - timing.idle_before_us, 0)
+    idle = min(typical(timing.idle_rounds_us), timing.idle_before_us + credit)
+    eager = min(typical(timing.eager_rounds_us), timing.eager_before_us + credit)
+    return Times(
+        max((eager - idle) / timing.eager_calls, SHORTEST_US),
+        max((typical(timing.kernel_rounds_us) - idle) / timing.kernel_calls, SHORTEST_US),
+    )
+
+
+def log_error(timing: Timing, device: DeviceType) -> float:
+    """The standard error of a shape's log speedup, from the scatter of its rounds."""
+
+    def error_us(rounds: Sequence[float]) -> float:
+        middle = statistics.median(rounds)
+        deviation = 1.4826 * statistics.median(abs(took - middle) for took in rounds)
+        return 1.36 * deviation / math.sqrt(len(rounds))  # 1.36: a quartile is that much less certain than a mean
+
+    eager_us, kernel_us = times(timing, device)
+    eager, kernel = eager_us * timing.eager_calls, kernel_us * timing.kernel_calls
+    return math.hypot(
+        error_us(timing.eager_rounds_us) / eager,
+        error_us(timing.kernel_rounds_us) / kernel,
+        error_us(timing.idle_rounds_us) * (1 / eager - 1 / kernel),
+    )
+
+
+def speedup_over(timings: Sequence[Timing], device: DeviceType) -> Speedup | None:
+    """The geomean over shapes, with its 95% interval. One withheld shape withholds it, or slow ones could be shed."""
+    if not timings or any(timing.withheld for timing in timings):
+        return None
+    value = statistics.geometric_mean(times(timing, device).speedup for timing in timings)
+    within = math.hypot(*(log_error(timing, device) for timing in timings)) / len(timings)
+    spread = math.exp(min(1.96 * math.hypot(within, BETWEEN_RUNS[device]), 10))
+    return Speedup(value, value * min(1 / spread, 1 - LEAST_INTERVAL), value * max(spread, 1 + LEAST_INTERVAL))
+
+
+def speedup(result: OpResult, device: DeviceType) -> Speedup | None:
+    return speedup_over(result.timings, device)
+
+
+def roofline_share(timing: Timing, device: DeviceType) -> float | None:
+    return timing.roofline_us / times(timing, device).kernel_us if timing.roofline_us else None
+
+
+def entry(result: OpResult, device: DeviceType) -> Entry:
+    measured = speedup(result, device)
+    return Entry(result.op, result.verdict, result.passed, result.total, measured.value if measured else None)
+
+
+def earned(speedup: float) -> float:
+    """1 at eager's speed and never 2, so that one lucky kernel cannot top the board."""
+    return 2 * speedup / (1 + speedup)
+
+
+def summarise(entries: Iterable[Entry], suite: Suite, track: Track) -> Summary:
+    judged = [entry for entry in entries if entry.verdict not in UNJUDGED]
+    verified = [entry for entry in judged if entry.verdict == "verified"]
+    timed = suite.timed(track)
+    # An op and its in-place or out= variant count once, by the faster.
+    best: dict[str, float] = {}
+    for item in verified:
+        if (name := suite.ops[item.op].functional) in timed:
+            best[name] = max(best.get(name, 0), item.speedup or 0)
+    speedups = [value for value in best.values() if value]
+    share = 1 / len(timed) if timed else 0
+    return Summary(
+        score=math.fsum(map(earned, speedups)) * share,
+        coverage=len(best) * share,
+        pass_rate=statistics.fmean(e.passed / e.total if e.total else 0 for e in judged) if judged else None,
+        geomean=statistics.geometric_mean(speedups) if speedups else None,
+        fast_p={p: sum(value > p for value in speedups) * share for p in FAST_P},
+        verified=len(verified),
+        judged=len(judged),
+    )
+
+
+def summarise_run(run: Run, suite: Suite) -> dict[Track, Summary]:
+    device = run.environment.board.device_type
+    by_track = {track: [entry(r, device) for r in run.results if r.track == track] for track in run.plan.tracks}
+    return {track: summarise(entries, suite, track) for track, entries in by_track.items() if entries}
+
+
+def ranks(speedups: Sequence[Speedup]) -> list[int]:
+    """The rank of each entry. Those whose intervals overlap a leader's share its rank; the next one leads the rest."""
+    order = sorted(range(len(speedups)), key=lambda i: -speedups[i].value)
+    ranked: dict[int, int] = {}
+    for leader in order:
+        if leader not in ranked:
+            rank = len(ranked) + 1
+            ranked |= {i: rank for i in order if i not in ranked and speedups[i].high >= speedups[leader].low}
+    return [ranked[i] for i in range(len(speedups))]
+
+
+def beats_eager(speedup: Speedup) -> bool:
+    return speedup.low > 1

@@ -1,0 +1,1 @@
+"""The versioned list of ops, cases, timed shapes and tolerances. `index` and `cases` need no torch."""

@@ -1,0 +1,78 @@
+"""Which ops the suite holds, and what is known about each."""
+
+import difflib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from harness.errors import InputError
+from harness.results import Record, Track
+
+DATA = Path(__file__).parent / "data"
+
+
+class Param(Record):
+    name: str
+    type: str  # as the schema spells it
+    keyword_only: bool = False
+    default: str | None = None  # as Python source; None where the argument is required
+    written: bool = False
+
+
+class Op(Record):
+    name: str  # "add_.Tensor"
+    family: str  # "add"
+    variant: Literal["functional", "inplace", "out"]
+    functional: str  # the op that it pairs with in a score: "add.Tensor". Its own name where it has no other.
+    signature: str  # the ATen schema
+    params: tuple[Param, ...]
+    backward: bool = False
+    cases: dict[Track, int]  # how many, for each track that it has
+    timed_tracks: tuple[Track, ...] = ()
+    models: tuple[str, ...] = ()  # the traced models that call it
+    usage: float = 0  # how much models use it, for ordering
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.timed_tracks)
+
+
+class Suite(Record):
+    version: int
+    hash: str
+    ops: dict[str, Op]
+    left_out: dict[str, str] = Field(default_factory=dict)  # every other ATen overload, with the reason
+
+    def timed(self, track: Track) -> frozenset[str]:
+        """The ops that a score is the mean over."""
+        return frozenset(op.name for op in self.ops.values() if op.name == op.functional and track in op.timed_tracks)
+
+    def variants(self, name: str) -> list[Op]:
+        """The in-place and out= ops that pair with a functional one."""
+        return [op for op in self.ops.values() if op.functional == name != op.name]
+
+    def select(self, names: Iterable[str]) -> list[str]:
+        """The ops that a user means by overloads (`add.Tensor`), in-place names (`add_`) or families (`add`)."""
+        chosen: list[str] = []
+        for given in names:
+            name = given.strip().removeprefix("torch.ops.").removeprefix("aten.").removeprefix("aten::")
+            found = [op.name for op in self.ops.values() if name in (op.name, op.family, op.name.partition(".")[0])]
+            if not found:
+                raise InputError(self._why_not(name))
+            chosen += found
+        return list(dict.fromkeys(chosen))
+
+    def _why_not(self, name: str) -> str:
+        for other, reason in self.left_out.items():
+            if name in (other, other.partition(".")[0]):
+                return f"{name} is not in the suite: {reason}"
+        near = difflib.get_close_matches(name, [*self.ops, *{op.family for op in self.ops.values()}], n=1)
+        return f"there is no op named {name!r}" + (f"; did you mean {near[0]}?" if near else "")
+
+
+@cache
+def load_suite() -> Suite:
+    return Suite.model_validate_json((DATA / "index.json").read_bytes())
