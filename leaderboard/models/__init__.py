@@ -1,0 +1,26 @@
+from leaderboard.models.backend import LICENCES, Backend, Kernel
+from leaderboard.models.board import Board, SuiteIndex
+from leaderboard.models.moderation import Action, Report
+from leaderboard.models.result import Evidence, Result
+from leaderboard.models.run import Run
+from leaderboard.models.standing import OpStanding, Record, Standing
+from leaderboard.models.user import QuotaError, Token, User
+
+__all__ = [
+    "LICENCES",
+    "Action",
+    "Backend",
+    "Board",
+    "Evidence",
+    "Kernel",
+    "OpStanding",
+    "QuotaError",
+    "Record",
+    "Report",
+    "Result",
+    "Run",
+    "Standing",
+    "SuiteIndex",
+    "Token",
+    "User",
+]

@@ -1,0 +1,81 @@
+import hashlib
+from functools import lru_cache
+from typing import ClassVar
+
+from django.db import models
+from django.utils import timezone
+
+from harness import results
+from harness.errors import InputError
+from harness.suite.index import Suite, load_suite
+from leaderboard import text
+
+
+class SuiteIndex(models.Model):
+    """Kept so that a board stays readable after the installed suite has moved on."""
+
+    hash = models.CharField(max_length=128, primary_key=True)
+    json = models.TextField()
+
+
+@lru_cache(maxsize=16)
+def stored_suite(suite_hash: str) -> Suite:
+    return Suite.model_validate_json(SuiteIndex.objects.get(hash=suite_hash).json)
+
+
+class BoardManager(models.Manager["Board"]):
+    def for_record(self, record: results.Board, suite: Suite | None = None) -> "Board":
+        """`suite` is needed only where the record's is neither installed nor stored."""
+        key = hashlib.sha256(record.model_dump_json().encode()).hexdigest()
+        if board := self.filter(key=key).first():
+            return board
+        if not SuiteIndex.objects.filter(hash=record.suite_hash).exists():
+            suite = suite or load_suite()
+            if suite.hash != record.suite_hash:
+                raise InputError(
+                    f"this site does not have suite {record.suite_hash[:12]}; its own is {suite.hash[:12]}"
+                )
+            SuiteIndex.objects.get_or_create(hash=suite.hash, defaults={"json": suite.model_dump_json()})
+        slug = f"{text.slug(record.device.replace('(R)', '').replace('(TM)', ''))[:60]}-{key[:6]}"
+        fields = record.model_dump() | {"slug": slug}
+        return self.get_or_create(key=key, defaults=fields)[0]
+
+
+class Board(models.Model):
+    key = models.CharField(max_length=64, unique=True)  # the hash of its record
+    slug = models.CharField(max_length=80, unique=True)
+    device_type = models.CharField(max_length=8)
+    device = models.TextField()
+    suite_version = models.IntegerField()
+    suite_hash = models.CharField(max_length=128)
+    protocol_version = models.IntegerField()
+    torch_minor = models.CharField(max_length=32)
+    created = models.DateTimeField(default=timezone.now)
+    backends = models.PositiveIntegerField(default=0)  # how many rank; kept by `ranking`
+
+    objects: ClassVar[BoardManager] = BoardManager()
+
+    def __str__(self) -> str:
+        return f"{self.device}, {self.edition}"
+
+    @property
+    def edition(self) -> str:
+        protocol = f", protocol {self.protocol_version}" if self.protocol_version != results.PROTOCOL_VERSION else ""
+        return f"suite {self.suite_version}, torch {self.torch_minor}{protocol}"
+
+    @property
+    def record(self) -> results.Board:
+        return results.Board(**{name: getattr(self, name) for name in results.Board.model_fields})
+
+    @property
+    def kind(self) -> results.DeviceType:
+        return "cuda" if self.device_type == "cuda" else "cpu"
+
+    @property
+    def suite(self) -> Suite:
+        return stored_suite(self.suite_hash)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether this version of OpBoard can judge a run for it."""
+        return (self.suite_hash, self.protocol_version) == (load_suite().hash, results.PROTOCOL_VERSION)

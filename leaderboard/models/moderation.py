@@ -1,0 +1,27 @@
+from django.db import models
+from django.utils import timezone
+
+
+class Report(models.Model):
+    """A reader's doubt about a kernel. Only staff see it."""
+
+    run = models.ForeignKey("Run", models.CASCADE, related_name="reports")
+    op = models.CharField(max_length=120)
+    reporter = models.ForeignKey("User", models.CASCADE, related_name="reports")
+    reason = models.TextField()
+    created = models.DateTimeField(default=timezone.now)
+    closed = models.BooleanField(default=False, db_index=True)
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["run", "op", "reporter"], name="report_once"),)
+
+
+class Action(models.Model):
+    """What somebody did to a run or an account. Never edited or deleted."""
+
+    actor = models.ForeignKey("User", models.PROTECT, related_name="+")
+    verb = models.CharField(max_length=20)
+    run = models.ForeignKey("Run", models.CASCADE, null=True, related_name="actions")
+    user = models.ForeignKey("User", models.CASCADE, null=True, related_name="+")
+    reason = models.TextField(blank=True)
+    created = models.DateTimeField(default=timezone.now)

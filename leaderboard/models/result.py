@@ -1,0 +1,95 @@
+import zlib
+from typing import Self
+
+from django.db import models
+
+from harness import results, scores
+from leaderboard import text
+
+SECOND_RUN_ABOVE = 2.0
+
+
+class Result(models.Model):
+    """One op of a run on one track: narrow, for lists. The whole record is its Evidence."""
+
+    run = models.ForeignKey("Run", models.CASCADE, related_name="results", db_index=False)
+    board = models.ForeignKey("Board", models.PROTECT, related_name="results", db_index=False)
+    kernel = models.ForeignKey("Kernel", models.CASCADE, related_name="results")
+    op = models.CharField(max_length=120)
+    track = models.CharField(max_length=8)
+    verdict = models.CharField(max_length=20)
+    reason = models.CharField(max_length=200, blank=True)
+    passed = models.PositiveIntegerField()
+    total = models.PositiveIntegerField()
+    pass_rate = models.FloatField()
+    kinds = models.JSONField(default=dict)  # {"plain": [passed, total], ...}
+    # The figure that counts. There is none while the op is held for its second run.
+    speedup = models.FloatField(null=True)
+    low = models.FloatField(null=True)
+    high = models.FloatField(null=True)
+    held = models.BooleanField(default=False)
+    # Kept by `ranking`: whether its run ranks, and where this result stands among the op's timed ones.
+    current = models.BooleanField(default=False)
+    rank = models.PositiveIntegerField(null=True)
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["run", "op", "track"], name="result_once"),)
+        indexes = (
+            models.Index(
+                fields=["board", "op", "track", "rank", "-speedup", "id"],
+                condition=models.Q(current=True, speedup__isnull=False),
+                name="result_ranked",
+            ),
+            models.Index(
+                fields=["board", "op", "track", "-pass_rate", "id"],
+                condition=models.Q(current=True, speedup__isnull=True),
+                name="result_unranked",
+            ),
+        )
+
+    def take(self, record: results.OpResult, device: results.DeviceType) -> Self:
+        self.op, self.track, self.verdict = record.op, record.track, record.verdict
+        withheld = next((f"time withheld: {timing.withheld}" for timing in record.timings if timing.withheld), "")
+        self.reason = text.line(record.reason or withheld, 200)
+        self.passed, self.total, self.kinds = record.passed, record.total, record.by_kind()
+        self.pass_rate = record.passed / record.total if record.total else 0
+        self.speedup, self.low, self.high = scores.speedup(record, device) or (None, None, None)
+        return self
+
+    def hold_if_fast(self) -> None:
+        if self.speedup and self.speedup > SECOND_RUN_ABOVE:
+            self.held, self.speedup, self.low, self.high = True, None, None, None
+
+    def settle(self, second: results.OpResult, device: results.DeviceType) -> None:
+        """Let the worse of its two runs count. A second run that judged nothing leaves it held."""
+        if second.verdict not in results.UNJUDGED:
+            self.take(worse(self.record, second, device), device)
+            self.held = False
+            self.save()
+
+    @property
+    def record(self) -> results.OpResult:
+        return self.evidence.record
+
+    @property
+    def entry(self) -> scores.Entry:
+        return scores.Entry(self.op, self.verdict, self.passed, self.total, self.speedup)  # type: ignore[arg-type]
+
+
+def worse(first: results.OpResult, second: results.OpResult, device: results.DeviceType) -> results.OpResult:
+    return min(first, second, key=lambda record: scores.entry(record, device).speedup or 0)
+
+
+class Evidence(models.Model):
+    """Cases, raw timings and logs, as the referee reported them."""
+
+    result = models.OneToOneField(Result, models.CASCADE, primary_key=True, related_name="evidence")
+    packed = models.BinaryField()
+
+    @staticmethod
+    def pack(record: results.OpResult) -> bytes:
+        return zlib.compress(record.model_dump_json(exclude_defaults=True).encode())
+
+    @property
+    def record(self) -> results.OpResult:
+        return results.OpResult.model_validate_json(zlib.decompress(self.packed))

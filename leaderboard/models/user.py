@@ -1,0 +1,134 @@
+import hashlib
+import secrets
+from datetime import timedelta
+from typing import ClassVar, NamedTuple
+
+from django.conf import settings
+from django.contrib.auth import models as auth
+from django.core import signing
+from django.core.validators import RegexValidator
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from harness.errors import InputError
+from leaderboard import text
+
+USERNAME_VALIDATORS = [
+    RegexValidator(r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,38}\Z", "Use up to 39 letters, digits, dots, hyphens or underscores.")
+]
+LINK_LIFE = timedelta(days=1)
+
+
+class QuotaError(InputError):
+    pass
+
+
+class Usage(NamedTuple):
+    """The limits are None for staff."""
+
+    seconds: float
+    seconds_limit: int | None
+    runs: int
+    runs_limit: int | None
+
+
+class UserManager(auth.UserManager["User"]):
+    def local_owner(self) -> "User":
+        """Whoever started the site. They have no password, and sign in by a link."""
+        return self._without_password("owner", is_staff=True)
+
+    def project(self) -> "User":
+        """The owner of imported results."""
+        return self._without_password("opboard")
+
+    def _without_password(self, username: str, is_staff: bool = False) -> "User":
+        return self.get_or_create(username=username, defaults={"password": "!", "is_staff": is_staff})[0]
+
+    def for_link(self, link: str) -> "User | None":
+        try:
+            pk, last_login = signing.loads(link, salt="sign-in", max_age=LINK_LIFE)
+        except signing.BadSignature:
+            return None
+        # Signing in changes last_login, which spends the link.
+        unspent = self.filter(pk=pk, is_active=True, last_login=last_login)
+        return self.get(pk=pk) if unspent.update(last_login=timezone.now()) else None
+
+    def for_token(self, secret: str) -> "User | None":
+        token = Token.objects.filter(digest=digest(secret), user__is_active=True).select_related("user").first()
+        if token is None:
+            return None
+        if token.last_used is None or timezone.now() - token.last_used > timedelta(minutes=10):
+            Token.objects.filter(pk=token.pk).update(last_used=timezone.now())
+        return token.user
+
+
+class User(auth.AbstractUser):
+    """A banned user is one who is not active."""
+
+    ban_reason = models.TextField(blank=True)
+
+    objects: ClassVar[UserManager] = UserManager()
+    REQUIRED_FIELDS: ClassVar[list[str]] = []
+
+    def get_absolute_url(self) -> str:
+        return reverse("profile", args=[self.username])
+
+    def sign_in_path(self) -> str:
+        """A link that works once, within a day."""
+        self.refresh_from_db(fields=["last_login"])
+        link = signing.dumps([self.pk, self.last_login and self.last_login.isoformat()], salt="sign-in")
+        return reverse("sign-in-link", args=[link])
+
+    def new_token(self, name: str) -> str:
+        """The secret, which only its hash outlives."""
+        secret = "opb_" + secrets.token_urlsafe(32)
+        self.tokens.create(name=text.line(name, 60), digest=digest(secret), prefix=secret[:8])
+        return secret
+
+    def usage(self) -> Usage:
+        uploads = self.runs.filter(purpose="upload")
+        today = uploads.filter(last_active__gt=timezone.now() - timedelta(days=1)).exclude(status="failed")
+        return Usage(
+            today.aggregate(total=models.Sum("seconds"))["total"] or 0,
+            None if self.is_staff else settings.QUOTA_SECONDS_A_DAY,
+            uploads.active().count(),
+            None if self.is_staff else settings.QUOTA_RUNS_AT_ONCE,
+        )
+
+    def check_quota(self) -> None:
+        seconds, seconds_limit, runs, runs_limit = self.usage()
+        if runs_limit is not None and runs >= runs_limit:
+            raise QuotaError(
+                f"you have {runs} unfinished runs, and the limit is {runs_limit}: wait for one or cancel it"
+            )
+        if seconds_limit is not None and seconds >= seconds_limit:
+            raise QuotaError(f"your runs took {seconds:.0f} s in the last 24 hours, and the limit is {seconds_limit} s")
+
+    def ban(self, reason: str) -> None:
+        self._set_active(False, reason)
+
+    def unban(self) -> None:
+        self._set_active(True, "")
+
+    def _set_active(self, active: bool, reason: str) -> None:
+        with self.runs.all().changing():
+            self.is_active, self.ban_reason = active, text.line(reason, 1000)
+            self.save(update_fields=["is_active", "ban_reason"])
+            if not active:
+                self.runs.active().update(status="cancelled", reason="")
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class Token(models.Model):
+    """Revoked by deleting it."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=60)
+    digest = models.CharField(max_length=64, unique=True)
+    prefix = models.CharField(max_length=8)
+    created = models.DateTimeField(default=timezone.now)
+    last_used = models.DateTimeField(null=True)
