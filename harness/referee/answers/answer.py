@@ -1,0 +1,167 @@
+"""The comparison rule. Each costlier part of it is worked out only for outputs that the cheaper parts do not settle."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.calls import Call, torch_name
+from harness.referee.answers import policy, ties
+from harness.referee.answers.reference import Reference, evaluate, is_float
+from harness.suite.index import Op
+
+CHUNK = 1 << 22  # elements compared at once
+ATOMIC_ROUNDINGS = 4
+
+
+class Answer:
+    """The right outputs of one call. Raises Unsupported where eager refuses the call."""
+
+    def __init__(self, op: Op, call: Call) -> None:
+        self.op, self.call = op, call
+        self.eager = evaluate(op, call)
+        self.arguments = op.defaults | op.named(*call)
+        self.unspecified = policy.unspecified_outputs(op, self.arguments)
+        self.exact = policy.is_exact(op, self.arguments)
+        self.step = policy.is_step(op, self.arguments)
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.op, self.call, self.eager)
+
+    def fault(self, got: list[Any]) -> str | None:
+        """The first thing wrong with `got`, which has the form of `eager` and may lie on any device."""
+        if len(got) != len(self.eager):
+            return f"expected {len(self.eager)} output{'s' * (len(self.eager) != 1)}, got {len(got)}"
+        checked = [index for index in range(len(got)) if index not in self.unspecified]
+        for index in checked:
+            if fault := _form_fault(got[index], self.eager[index]):
+                return self._name(index) + fault
+        if self.op.stem == "topk" and not self.arguments["sorted"] and got[0].numel() > 1:
+            got = ties.in_eager_order(got, self.eager, self.arguments["dim"])
+        for index in checked:
+            if self.eager[index] is not None and (fault := self._value_fault(index, got[index])):
+                return self._name(index) + fault
+        return None
+
+    def screen(self, index: int) -> tuple[float, float]:
+        """(relative, absolute): an output with |got - eager| <= relative * |eager| + absolute meets the rule."""
+        if index in self.unspecified:
+            return 0.0, math.inf
+        eager = self.eager[index]
+        if self.exact or not is_float(eager):
+            return 0.0, 0.0
+        tiny = 2.0**-23 if eager.dtype == torch.float16 else 2.0**-125
+        floor = policy.FLOOR if self.op.stem in policy.FLOORED else 0
+        return 2 * torch.finfo(eager.dtype).eps + policy.WORKING_ERROR, floor + tiny
+
+    def noise(self, index: int) -> float:
+        """The most that cancellation adds to the tolerance of any element of an output."""
+        eager = self.eager[index]
+        if self.exact or self.step or index in self.unspecified or not is_float(eager) or eager.numel() == 0:
+            return 0.0
+        return float(self._cancellation(index).max())
+
+    def _name(self, index: int) -> str:
+        return f"output {index}: " if len(self.eager) > 1 else ""
+
+    def _value_fault(self, index: int, got: torch.Tensor) -> str | None:
+        eager = self.eager[index].to(got.device)
+        if torch.equal(got, eager):
+            return None
+        if index == ties.position_output(self.op, self.arguments, len(self.eager)):
+            device = self.eager[index].device
+            wrong = ties.wrong_positions(self.op, self.arguments, got.to(device), self.eager[index]).reshape(-1)
+            advice = "each position once" if self.op.stem in ("topk", "sort") else "or a position tied with it"
+            return _unequal(wrong.to(got.device), got, eager, f" ({advice})")
+        if self.exact or not is_float(eager):
+            wrong = (got != eager) & ~(got.isnan() & eager.isnan())
+            return _unequal(wrong.reshape(-1), got, eager, " exactly")
+        return self._float_fault(index, got.reshape(-1), eager.reshape(-1))
+
+    def _float_fault(self, index: int, got: torch.Tensor, eager: torch.Tensor) -> str | None:
+        relative, absolute = self.screen(index)
+        flat: dict[str, torch.Tensor] = {}
+
+        def part(name: str, whole: Callable[[], torch.Tensor], at: torch.Tensor) -> torch.Tensor:
+            if name not in flat:
+                flat[name] = whole().reshape(-1)
+            return flat[name][at.to(flat[name].device)].to(at.device, torch.float64)
+
+        for start in range(0, len(got), CHUNK):
+            ours, theirs = (values[start : start + CHUNK].double() for values in (got, eager))
+            doubtful = (~_close(ours, theirs, relative * theirs.abs() + absolute)).nonzero()[:, 0]
+            if not len(doubtful):
+                continue
+            ours, theirs, at = ours[doubtful], theirs[doubtful], doubtful + start
+            ref = part("reference", lambda: self.reference.values[index], at)
+            tolerance = relative * ref.abs() + absolute
+            if not self.step:
+                tolerance += 2 * (theirs - ref).abs().nan_to_num(nan=0, posinf=0)
+            if self.op.stem == "gelu_backward":
+                grad = part("grad", lambda: self.arguments["grad_output"].expand_as(self.eager[index]), at)
+                tolerance += policy.FLOOR * grad.abs()
+            right = _meets(ours, ref, tolerance, got.dtype)
+            if not self.step and not right.all():
+                tolerance += part("cancellation", lambda: self._cancellation(index), at)
+                right = _meets(ours, ref, tolerance, got.dtype)
+            if not right.all():
+                first = int((~right).nonzero()[0])
+                place = _place(int(at[first]), self.eager[index].shape)
+                expected, found, allowed = float(ref[first]), float(ours[first]), float(tolerance[first])
+                text = f"{place}: expected {expected:.9g}, got {found:.9g}"
+                if math.isfinite(expected) and math.isfinite(found):
+                    text += f"; the error is {abs(found - expected):.3g} and the tolerance {allowed:.3g}"
+                return text + (_share(int((~right).sum()), len(got)) if len(got) <= CHUNK else "")
+        return None
+
+    def _cancellation(self, index: int) -> torch.Tensor:
+        noise: torch.Tensor = self.reference.noise[index]
+        dtype = self.eager[index].dtype
+        if self.op.stem in policy.ATOMIC and dtype in (torch.float16, torch.bfloat16):
+            # Where the terms' weights differ in sign, N measures their size better than their plain sum does.
+            terms = torch.maximum(self.reference.magnitudes[index], noise / policy.WORKING_ERROR)
+            return noise + ATOMIC_ROUNDINGS * torch.finfo(dtype).eps * terms
+        return noise
+
+
+def _close(got: torch.Tensor, expected: torch.Tensor, tolerance: torch.Tensor) -> torch.Tensor:
+    within = ((got - expected).abs() <= tolerance) & expected.isfinite()
+    return within | (got == expected) | (got.isnan() & expected.isnan())
+
+
+def _meets(got: torch.Tensor, ref: torch.Tensor, tolerance: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    overflows = got.isinf() & (got.sign() == ref.sign()) & (ref.abs() + tolerance > torch.finfo(dtype).max)
+    return _close(got, ref, tolerance) | overflows
+
+
+def _form_fault(got: Any, eager: torch.Tensor | None) -> str | None:
+    if eager is None:
+        return None if got is None else f"expected None, got {type(got).__name__}"
+    if not isinstance(got, torch.Tensor):
+        return f"expected a tensor, got {'None' if got is None else type(got).__name__}"
+    if got.shape != eager.shape:
+        return f"expected shape {list(eager.shape)}, got {list(got.shape)}"
+    if got.dtype != eager.dtype:
+        return f"expected dtype {torch_name(eager.dtype)}, got {torch_name(got.dtype)}"
+    return None
+
+
+def _unequal(wrong: torch.Tensor, got: torch.Tensor, eager: torch.Tensor, advice: str) -> str | None:
+    count = int(wrong.count_nonzero())
+    if not count:
+        return None
+    first = int(wrong.view(torch.uint8).argmax())
+    expected, found = (values.reshape(-1)[first].item() for values in (eager, got))
+    return f"{_place(first, got.shape)}: expected {expected}{advice}, got {found}{_share(count, len(wrong))}"
+
+
+def _place(position: int, shape: torch.Size) -> str:
+    return f"element {[int(at) for at in np.unravel_index(position, shape)]}" if shape else "the value"
+
+
+def _share(wrong: int, count: int) -> str:
+    return f" ({wrong:,} of {count:,} elements wrong)" if count > 1 else ""

@@ -1,0 +1,192 @@
+"""The device that a run is on: what it is, how fast it can be, and who else is using it."""
+
+import fcntl
+import importlib.metadata
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+import harness
+from harness import cuda_driver, languages, precision
+from harness.errors import HarnessError, InputError
+from harness.results import PROTOCOL_VERSION, Board, DeviceType, Environment, Track
+from harness.runner import confine
+from harness.suite.index import load_suite
+from harness.suite.traces.work import Work
+from harness.tensors import synchronize
+
+PACKAGES = ("torch", "triton", "numpy", "numba", "ninja", "nvidia-cutlass-dsl")
+MATMUL_DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
+# Dense half-precision flops of one SM in one cycle, by compute capability, from NVIDIA's architecture papers.
+FLOPS_PER_CYCLE = {(7, 0): 1024, (7, 5): 1024, (8, 0): 2048, (8, 6): 1024, (8, 9): 1024, (9, 0): 4096, (12, 0): 1024}
+UNKNOWN_FLOPS_PER_CYCLE = 16384
+# Against half precision. Three half products can make up one f32 product, and int8 runs at twice the rate.
+TRACK_RATE = {"bf16": 1, "f16": 1, "f32": 1 / 3, "int": 2}
+# No datasheet: more than any one core can do.
+CPU_BYTES_PER_S, CPU_FLOPS_PER_S = 300e9, 8e12
+THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+class Peak(NamedTuple):
+    bytes_per_s: float
+    flops_per_s: float
+
+    def time_us(self, work: Work) -> float | None:
+        return 1e6 * max(work.bytes / self.bytes_per_s, work.flops / self.flops_per_s) or None
+
+
+class Machine:
+    """A CPU. Everything that is timed shares one core of it."""
+
+    def __init__(self) -> None:
+        self.device = torch.device("cpu")
+        self.peaks: dict[str, float] = {}
+
+    def model(self) -> str:
+        found = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        return found[1].strip() if found else f"{platform.machine()} CPU"
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+    def datasheet(self, track: Track) -> Peak:
+        return Peak(CPU_BYTES_PER_S, CPU_FLOPS_PER_S)
+
+    def roofline(self, track: Track) -> Peak | None:
+        if "bytes_per_s" not in self.peaks:
+            return None
+        return Peak(
+            self.peaks["bytes_per_s"], self.peaks.get(f"{track}_flops_per_s", self.datasheet(track).flops_per_s)
+        )
+
+    def state(self) -> tuple[int | None, tuple[str, ...]]:
+        """The SM clock in MHz, and what is holding it down."""
+        return None, ()
+
+    @contextmanager
+    def held(self, alone: bool) -> Iterator[None]:
+        yield
+
+    def environment(self) -> Environment:
+        suite, device_type = load_suite(), self.device.type
+        board = Board(
+            device_type=device_type,  # type: ignore[arg-type]
+            device=self.model(),
+            suite_version=suite.version,
+            suite_hash=suite.hash,
+            protocol_version=PROTOCOL_VERSION,
+            torch_minor=".".join(torch.__version__.split(".")[:2]),
+        )
+        packages = {}
+        for name in PACKAGES:
+            with suppress(importlib.metadata.PackageNotFoundError):
+                packages[name] = importlib.metadata.version(name)
+        return Environment(
+            board=board,
+            harness=harness.__version__,
+            python=platform.python_version(),
+            platform=platform.platform(),
+            packages=packages,
+            flags={name: str(value) for name, value in precision.FLAGS.items()},
+            languages=languages.available(board.device_type),
+            confined=confine.available(),
+            peaks=self.peaks,
+            **self.details(),
+        )
+
+
+class Gpu(Machine):
+    def __init__(self) -> None:
+        import pynvml
+
+        if not torch.cuda.is_available():
+            raise InputError("this machine has no CUDA device that torch can use; try --device cpu")
+        self.device = torch.device("cuda")
+        torch.zeros(1, device=self.device)
+        if cuda_driver.shared_through_mps():
+            raise HarnessError("this GPU is shared through MPS, where a runner could work while the clock is stopped")
+        self.properties = torch.cuda.get_device_properties(0)
+        self.nvml = pynvml
+        pynvml.nvmlInit()
+        self.handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{self.properties.uuid}")
+        self.other_users = self.users() - 1
+        with self.held(alone=True):
+            self.peaks = self.measure_peaks()
+
+    def model(self) -> str:
+        return str(self.properties.name)
+
+    def users(self) -> int:
+        try:
+            return max(len(self.nvml.nvmlDeviceGetComputeRunningProcesses(self.handle)), 1)
+        except self.nvml.NVMLError:
+            return 1
+
+    def details(self) -> dict[str, Any]:
+        driver = self.nvml.nvmlSystemGetDriverVersion()
+        return {"driver": driver, "cuda": torch.version.cuda, "other_gpu_users": self.other_users}
+
+    def datasheet(self, track: Track) -> Peak:
+        def top_hz(clock: int) -> float:
+            return float(self.nvml.nvmlDeviceGetMaxClockInfo(self.handle, clock)) * 1e6
+
+        per_cycle = FLOPS_PER_CYCLE.get((self.properties.major, self.properties.minor), UNKNOWN_FLOPS_PER_CYCLE)
+        return Peak(
+            2 * top_hz(self.nvml.NVML_CLOCK_MEM) * self.nvml.nvmlDeviceGetMemoryBusWidth(self.handle) / 8,
+            TRACK_RATE[track] * per_cycle * self.properties.multi_processor_count * top_hz(self.nvml.NVML_CLOCK_SM),
+        )
+
+    def state(self) -> tuple[int | None, tuple[str, ...]]:
+        try:
+            reasons = self.nvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)
+            mhz = self.nvml.nvmlDeviceGetClockInfo(self.handle, self.nvml.NVML_CLOCK_SM)
+        except self.nvml.NVMLError:
+            return None, ()
+        return mhz, tuple(dict.fromkeys(name for bit, name in THROTTLES.items() if reasons & bit))
+
+    @contextmanager
+    def held(self, alone: bool) -> Iterator[None]:
+        """One referee times on a card at once, and no other checks on it meanwhile. Runners cannot open this file."""
+        path = f"/tmp/opboard-{self.properties.uuid}.lock"  # not TMPDIR, which may differ between two workers
+        try:
+            lock = os.open(path, os.O_RDONLY | os.O_CLOEXEC)  # O_CREAT is refused on another user's file in /tmp
+        except FileNotFoundError:
+            lock = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_CLOEXEC, 0o644)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+            yield
+        finally:
+            os.close(lock)
+
+    def measure_peaks(self) -> dict[str, float]:
+        source, target = torch.randint(1 << 62, (2, 1 << 26), device=self.device)
+        peaks = {"bytes_per_s": 2 * source.nbytes / fastest_s(lambda: target.copy_(source), self.device, 10)}
+        for track, dtype in MATMUL_DTYPES.items():
+            matrix = torch.randn(4096, 4096, device=self.device, dtype=dtype)
+            took = fastest_s(matrix.mm, self.device, 3 if track == "f32" else 20, matrix)
+            peaks[f"{track}_flops_per_s"] = 2 * 4096**3 / took
+        return peaks
+
+
+def fastest_s(function: Callable[..., Any], device: torch.device, repeats: int, *arguments: Any) -> float:
+    """The time of one call, from the best of three batches."""
+    times = []
+    for _ in range(3):
+        synchronize(device)
+        start = time.perf_counter()
+        for _ in range(repeats):
+            function(*arguments)
+        synchronize(device)
+        times.append((time.perf_counter() - start) / repeats)
+    return min(times)
+
+
+def machine_for(device_type: DeviceType) -> Machine:
+    return Gpu() if device_type == "cuda" else Machine()

@@ -1,0 +1,78 @@
+"""Turns an exception, or the present stack, into lines of the author's own files."""
+
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from harness.wire import Raised, clip
+
+ABOUT_A_GPU = re.compile(r"cuda|gpu|nvidia|active drivers", re.IGNORECASE)
+NOT_IN_THE_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor")
+
+
+class Blame:
+    def __init__(self, source: Path, device: torch.device) -> None:
+        self.prefix = f"{source}/"
+        self.device = device
+
+    def place(self, frame: FrameType | None) -> str:
+        """The innermost line of the backend on this stack."""
+        while frame:
+            if (file := frame.f_code.co_filename).startswith(self.prefix):
+                return f" at line {frame.f_lineno} of {file.removeprefix(self.prefix)}"
+            frame = frame.f_back
+        return ""
+
+    def raised(self, error: BaseException) -> Raised:
+        own = [frame for link in chain(error) for frame in self.own_frames(link)]
+        # A compiler's error wraps the one that says what is wrong.
+        message = "\n".join("".join(traceback.format_exception_only(link)).strip() for link in causes(error))
+        lines = "".join(traceback.format_list(own))
+        if own:
+            message += f" (line {own[-1].lineno} of {own[-1].filename})"
+        raised = Raised(message=clip(message.replace(self.prefix, "")), traceback=clip(lines.replace(self.prefix, "")))
+        if isinstance(error, torch.OutOfMemoryError | MemoryError):
+            return raised.model_copy(update={"cause": "out_of_memory"})
+        if self.device.type == "cpu" and needs_gpu(error, own):
+            return raised.model_copy(update={"cause": "needs_gpu"})
+        return raised
+
+    def own_frames(self, error: BaseException) -> list[traceback.FrameSummary]:
+        return [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(self.prefix)][-20:]
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    return [link for link in chain(error) if not repeats(link, error)][:3]
+
+
+def repeats(link: BaseException, error: BaseException) -> bool:
+    return link is not error and (repr(link) in str(error) or str(link) in str(error))
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__
+
+
+def needs_gpu(error: BaseException, own: list[traceback.FrameSummary]) -> bool:
+    """Whether, on a CPU, this is a kernel that asks for a GPU, or something that Triton's interpreter lacks."""
+    if ABOUT_A_GPU.search(str(error)):
+        return True
+    if not own:
+        return False
+    source = Path(own[-1].filename).read_text(errors="replace")
+    line = own[-1].lineno or 1
+    # A bare `assert x.is_cuda`, or a `raise` under its `if`.
+    if isinstance(error, AssertionError) or (own[-1].line or "").startswith("raise"):
+        statement = source.split("\n")[max(line - 3, 0) : line]
+        return any(ABOUT_A_GPU.search(text.partition("#")[0]) for text in statement)
+    return type(error).__name__ == "InterpreterError" and (
+        isinstance(error.__cause__, NotImplementedError) or bool(NOT_IN_THE_INTERPRETER.search(source))
+    )

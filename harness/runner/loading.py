@@ -1,0 +1,111 @@
+"""Imports a kernel. This runs the backend's code: only a runner and `enable` may call it."""
+
+import hashlib
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+
+from harness import precision
+
+# fmt: off
+WATCHED_MODULES = (
+    "builtins", "time", "os", "json", "socket", "threading", "math", "numpy", "torch", "torch._C", "torch.cuda",
+    "torch.nn.functional", "torch.library", "torch.testing", "triton.testing",
+)
+# fmt: on
+WATCHED_CLASSES = (torch.Tensor, torch.cuda.Event, torch.cuda.Stream, torch.cuda.CUDAGraph, torch.nn.Module)
+
+
+class Loaded(NamedTuple):
+    function: Callable[..., Any]
+    patched: list[str]  # what the import replaced in Python or torch; it has been put back
+
+
+def load_kernel(root: Path, path: str, function: str) -> Loaded:
+    """Helpers can be imported from the kernel's folder and the backend's root, by name or relatively."""
+    file = root / path
+    for folder in dict.fromkeys(map(str, (root, file.parent))):
+        if folder in sys.path:
+            sys.path.remove(folder)
+        sys.path.insert(0, folder)
+    package = "_backend_" + hashlib.sha256(bytes(root)).hexdigest()[:8]
+    add_package(package, root)
+    folder_so_far = root
+    for part in PurePosixPath(path).parent.parts:
+        package, folder_so_far = f"{package}.{part.replace('.', '_')}", folder_so_far / part
+        add_package(package, folder_so_far)
+    with patches_undone() as patched:
+        module = import_file(f"{package}.{file.stem.replace('.', '_')}", file)
+    return Loaded(getattr(module, function), patched)
+
+
+def add_package(name: str, folder: Path) -> None:
+    if name not in sys.modules:
+        spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+
+
+def import_file(name: str, file: Path) -> ModuleType:
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(name, None)
+        raise
+    return module
+
+
+@contextmanager
+def patches_undone() -> Iterator[list[str]]:
+    """Puts back the functions, modules and flags that the body replaces, and lists them."""
+    modules = {name: sys.modules[name] for name in WATCHED_MODULES if name in sys.modules}
+    owners: dict[str, Any] = modules | {f"{cls.__module__}.{cls.__name__}": cls for cls in WATCHED_CLASSES}
+    before = {name: dict(vars(owner)) for name, owner in owners.items()}
+    flags, dtype = precision.get_flags(), torch.get_default_dtype()
+    patched: list[str] = []
+    try:
+        yield patched
+    finally:
+        for name, module in modules.items():
+            if sys.modules.get(name) is not module:
+                sys.modules[name] = module
+                patched.append(name)
+        for name, owner in owners.items():
+            patched += [f"{name}.{attribute}" for attribute in restore(owner, before[name])]
+        changed = {name: value for name, value in flags.items() if precision.get_flags()[name] != value}
+        precision.set_flags(changed)
+        patched += [f"torch.backends.{name}" for name in changed]
+        if torch.get_default_dtype() != dtype:
+            torch.set_default_dtype(dtype)
+            patched.append("the default dtype")
+
+
+def restore(owner: Any, before: dict[str, Any]) -> Iterator[str]:
+    now = dict(vars(owner))
+    for name, old in before.items():
+        if callable(old) and now.get(name) is not old and not is_torchs_own(now.get(name)):
+            setattr(owner, name, old)
+            yield name
+    if isinstance(owner, type):  # most of Tensor's methods are inherited, so a patch adds a name
+        for name in now.keys() - before.keys():
+            if hasattr(owner.__mro__[1], name) and not is_torchs_own(now[name]):
+                delattr(owner, name)
+                yield name
+
+
+def is_torchs_own(value: Any) -> bool:
+    """Importing parts of torch, such as dynamo, wraps a few of its own functions."""
+    code = getattr(value, "__code__", None)
+    return code is not None and code.co_filename.startswith(torch.__path__[0] + "/") and hasattr(value, "__wrapped__")

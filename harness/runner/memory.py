@@ -1,0 +1,85 @@
+"""A runner's view of its arena: the referee's inputs first, then room for outputs."""
+
+import ctypes
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from harness import cuda_driver
+from harness.errors import HarnessError
+from harness.tensors import aligned, layout_of, view_at
+
+SMALL_SHARE = 8  # this part of the room is kept for the allocator's small segments, and for other streams
+
+
+class Memory:
+    """On a CPU, outputs come from malloc, and are copied to the arena."""
+
+    def __init__(self, whole: torch.Tensor, outputs_at: int) -> None:
+        self.whole, self.outputs_at = whole, outputs_at
+        self.base = whole.data_ptr()
+        self.top = outputs_at
+
+    def address(self, tensor: torch.Tensor) -> int | None:
+        offset = tensor.data_ptr() - self.base
+        return offset if 0 <= offset < len(self.whole) else None
+
+    def allocating(self) -> Any:
+        self.top = self.outputs_at
+        return nullcontext()
+
+    def home_for(self, tensor: torch.Tensor) -> torch.Tensor:
+        layout = layout_of(tensor)
+        address, self.top = self.top, self.top + aligned(layout.span)
+        if self.top > len(self.whole):
+            raise MemoryError("the outputs do not fit in the arena")
+        return view_at(self.whole, address, layout)
+
+
+class CudaMemory(Memory):
+    """PyTorch's caching allocator carves outputs straight from the arena, so that a call needs no copy."""
+
+    def __init__(self, whole: torch.Tensor, outputs_at: int) -> None:
+        super().__init__(whole, outputs_at)
+        size, device, stream = ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p
+        self.callbacks = (
+            ctypes.CFUNCTYPE(ctypes.c_void_p, size, device, stream)(self.allocate),
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p, size, device, stream)(lambda *_: None),
+        )
+        addresses = [ctypes.cast(callback, ctypes.c_void_p).value for callback in self.callbacks]
+        self.allocator = torch._C._cuda_customAllocator(*addresses)  # type: ignore[arg-type]
+        self.pool = torch.cuda.MemPool(self.allocator)
+        room = len(whole) - outputs_at
+        with self.allocating():  # one segment, freed at once: the allocator splits and rejoins it from then on
+            torch.empty(room - room // SMALL_SHARE, dtype=torch.uint8, device="cuda")
+
+    def allocate(self, size: int, *_: Any) -> int | None:
+        if self.top + size <= len(self.whole):
+            self.top += size
+            return self.base + self.top - size
+        try:
+            return cuda_driver.allocate(size)
+        except HarnessError:
+            return None
+
+    @contextmanager
+    def allocating(self) -> Iterator[None]:
+        with torch.cuda.use_mem_pool(self.pool):
+            yield
+
+    def home_for(self, tensor: torch.Tensor) -> torch.Tensor:
+        home = torch.empty_like(tensor)
+        if self.address(home) is None:
+            raise MemoryError("the outputs do not fit in the arena")
+        return home
+
+
+def attach(arena: dict[str, Any], handles: list[int]) -> Memory:
+    if "handle" in arena:
+        whole = cuda_driver.as_tensor(cuda_driver.open_shared(arena["handle"]), arena["size"])
+        return CudaMemory(whole, arena["outputs_at"])
+    whole = torch.frombuffer(mmap.mmap(handles[0], arena["size"]), dtype=torch.uint8)
+    return Memory(whole, arena["outputs_at"])

@@ -1,0 +1,147 @@
+"""Forks runners, watches their limits and buries them.
+
+It is a fresh process that imports torch and Triton once and never touches CUDA, a secret or a backend,
+so each fork starts warm and clean. When the referee goes away, for whatever reason, it takes every runner along.
+"""
+
+import gc
+import json
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import sys
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from harness.runner import confine, limits, session, triton_hooks
+from harness.wire import Channel
+
+WATCH_S = 0.1
+STORAGE_WATCH_S = 1.0
+PR_SET_CHILD_SUBREAPER = 36
+
+
+@dataclass
+class Child:
+    scratch: Path
+    log: Path
+    limits: limits.Limits
+    arena_bytes: int
+    excess: str | None = None
+
+
+class Nursery:
+    def __init__(self, control: socket.socket) -> None:
+        self.control = control
+        self.children: dict[int, Child] = {}
+        self.storage_watched = 0.0
+
+    def serve(self) -> None:
+        while True:
+            if select.select([self.control], [], [], WATCH_S if self.children else None)[0]:
+                text, handles, _, _ = socket.recv_fds(self.control, 1 << 16, 2)
+                if not text:
+                    return
+                order = json.loads(text)
+                reply = self.bury(order["bury"]) if "bury" in order else self.fork(order, handles)
+                self.control.send(json.dumps(reply).encode())
+            self.watch()
+
+    def fork(self, order: dict[str, Any], handles: list[int]) -> int:
+        if not (pid := os.fork()):
+            self.control.close()
+            become_runner(order, handles)
+        with suppress(OSError):
+            os.setpgid(pid, pid)  # the child does this too: whoever is first, the group exists before the pid is known
+        for handle in handles:
+            os.close(handle)
+        in_memory = order["arena"]["size"] if len(handles) > 1 else 0
+        self.children[pid] = Child(
+            Path(order["scratch"]), Path(order["log"]), limits.Limits(**order["limits"]), in_memory
+        )
+        return pid
+
+    def watch(self) -> None:
+        groups = limits.process_groups()
+        storage_due = time.monotonic() > self.storage_watched + STORAGE_WATCH_S
+        for pid, child in self.children.items():
+            if child.excess:
+                continue
+            child.excess = (
+                limits.process_excess(groups[pid], child.limits, child.arena_bytes)
+                or limits.output_excess(child.log, child.limits)
+                or (limits.storage_excess(groups[pid], child.scratch, child.limits) if storage_due else None)
+            )
+            if child.excess:
+                os.killpg(pid, signal.SIGKILL)
+        if storage_due:
+            self.storage_watched = time.monotonic()
+
+    def bury(self, pid: int) -> dict[str, Any]:
+        """Until now the runner was not reaped, so its pid could not pass to a stranger whom the referee would signal."""
+        with suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        with suppress(ChildProcessError):
+            while True:
+                os.waitpid(-pid, 0)
+        return {"status": status, "excess": self.children.pop(pid).excess}
+
+
+def become_runner(order: dict[str, Any], handles: list[int]) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        confine.libc().prctl(confine.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")  # when memory runs out, a runner goes first
+        log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.close(log)
+        for handle in handles:
+            os.set_inheritable(handle, False)
+        scratch = Path(order["scratch"])
+        os.chdir(scratch)
+        # Every compile cache hangs from one of these, so none is shared between runners.
+        os.environ.update(HOME=str(scratch), TMPDIR=str(scratch), NUMBA_CACHE_DIR=str(scratch / "numba"))
+        if order["core"] is not None:
+            os.sched_setaffinity(0, {order["core"]})
+        if confine.available():
+            confine.confine(Path(order["source"] or scratch), scratch, keep_core=order["core"] is not None)
+        session.serve(Channel(socket.socket(fileno=handles[0])), order, handles[1:])
+    except SystemExit as stop:
+        os._exit(stop.code if isinstance(stop.code, int) else 0)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def main() -> None:
+    nursery, folder = Nursery(socket.socket(fileno=int(sys.argv[1]))), sys.argv[2]
+    try:
+        confine.libc().prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        confine.available()
+        triton_hooks.warm_up()
+        gc.freeze()  # collections in a runner would otherwise walk, and so copy, all of torch
+        with suppress(ConnectionError):
+            nursery.serve()
+    finally:
+        for pid in list(nursery.children):
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+        for pid in list(nursery.children):
+            nursery.bury(pid)
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

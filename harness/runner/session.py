@@ -1,0 +1,137 @@
+"""A runner's side of the conversation. One that is never told to load a kernel is the clean runner, and runs eager."""
+
+import json
+import sys
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness import precision
+from harness.calls import overload
+from harness.runner import confine, memory
+from harness.runner.checking import run_case
+from harness.runner.kernel import Kernel, Objection
+from harness.runner.timed import CaptureFailed, TimedCalls, capture
+from harness.suite.index import Op
+from harness.tensors import Form, Slots, synchronize
+from harness.wire import DONE, GO, Broken, Channel, Raised, clip
+
+
+class Session:
+    def __init__(self, channel: Channel, order: dict[str, Any], handles: list[int]) -> None:
+        self.channel = channel
+        self.device = torch.device(order["device"])
+        self.source = order["source"]
+        self.kernel: Kernel | None = None
+        self.timed: TimedCalls | None = None
+        self.idle_graph: torch.cuda.CUDAGraph | None = None
+        self.data = b""
+        precision.set_flags(precision.FLAGS)
+        torch.set_num_threads(1)
+        torch.set_grad_enabled(False)
+        if self.device.type == "cuda":
+            one = torch.zeros(1, device=self.device)
+            if order["graphs"]:
+                torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+        self.memory = memory.attach(order["arena"], handles) if order["arena"]["size"] else None
+        if isinstance(self.memory, memory.CudaMemory) and order["graphs"]:
+            # It also keeps the pool in use: PyTorch will not capture into one whose last graph has gone.
+            self.idle_graph, self.idle_output = capture(self.memory, one.zero_)
+
+    def answer(self, request: dict[str, Any], data: bytearray) -> None:
+        self.data = b""
+        reply: dict[str, Any] = {}
+        try:
+            reply = getattr(self, request.pop("do"))(**request, **({"data": data} if "case" in request else {})) or {}
+        except Objection as objection:
+            reply["objection"] = clip(str(objection))
+        except Broken:
+            raise
+        except (Exception, SystemExit) as error:
+            if not self.kernel and not isinstance(error, CaptureFailed):
+                raise
+            reply["raised"] = self.blamed(error).model_dump()
+        if self.kernel:
+            reply |= {"fallback": self.kernel.fallbacks.take(), "interpreted": self.kernel.triton.interpreted}
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        self.channel.send(reply, self.data)
+
+    def blamed(self, error: BaseException) -> Raised:
+        if isinstance(error, CaptureFailed):
+            cause = error.__cause__ or error
+            raised = self.kernel.blame.raised(cause) if self.kernel else Raised(message=clip(str(cause)))
+            return raised.model_copy(update={"cause": "capture"})
+        assert self.kernel
+        raised = self.kernel.blame.raised(error)
+        try:
+            synchronize(self.device)
+        except RuntimeError:  # an illegal access spoils the context for good
+            return raised.model_copy(update={"cause": "device_lost"})
+        return raised
+
+    def load(self, op: dict[str, Any], path: str, function: str) -> dict[str, Any]:
+        self.kernel = Kernel(Op(**op), Path(self.source), self.device)
+        return {"notes": [clip(note) for note in self.kernel.load(path, function)]}
+
+    def check(self, op: dict[str, Any], case: dict[str, Any], data: bytearray) -> dict[str, Any]:
+        assert self.kernel
+        outputs, self.data = run_case(self.kernel, Op(**op), Form.from_json(case), memoryview(data))
+        return {"outputs": outputs}
+
+    def rehearse(self, form: dict[str, Any]) -> None:
+        """Compiles for a timed shape while other ops are being checked, so that the GPU is not held for it."""
+        assert self.kernel
+        self.kernel.triton.switch("compile")
+        shape = Form.from_json(form)
+        with suppress(Exception), self.kernel.fallbacks.excusing():
+            zeros = [torch.zeros(size, dtype=torch.uint8, device=self.device) for size in shape.sizes]
+            self.kernel.call(self.kernel.op, shape.call([it.untyped_storage() for it in zeros], self.device))
+        zeros = []
+        synchronize(self.device)
+        torch.cuda.empty_cache()
+
+    def prepare(self, op: dict[str, Any], form: dict[str, Any], count: int, graph: bool) -> dict[str, Any]:
+        assert self.memory
+        self.timed = None
+        record, slots = Op(**op), Slots(Form.from_json(form), count)
+        if kernel := self.kernel:
+            kernel.poison.remove()
+            kernel.triton.switch("measure")
+            watch = kernel.fallbacks
+            self.timed = TimedCalls(record, kernel.bound[record.name], slots, self.memory, watch.settle, watch.excusing)
+        else:
+            self.timed = TimedCalls(record, overload(record.name), slots, self.memory, lambda _: None, nullcontext)
+        reply = self.timed.prepare(graph, may_shorten=kernel is not None)
+        if self.timed.copied and self.device.type == "cuda":
+            reply["notes"] = [
+                "An output was not allocated by PyTorch on the calling stream, so its time includes a copy."
+            ]
+        return reply
+
+    def round(self, idle: bool) -> None:
+        assert self.timed
+        if not idle:
+            self.timed.release()
+        self.channel.send({})
+        self.channel.await_signal(GO, spin=self.device.type == "cuda")
+        try:
+            if not idle:
+                self.timed.run()
+            elif self.idle_graph:
+                self.idle_graph.replay()
+            synchronize(self.device)
+        finally:
+            self.channel.signal(DONE)
+
+
+def serve(channel: Channel, order: dict[str, Any], handles: list[int]) -> None:
+    session = Session(channel, order, handles)
+    channel.send({"confined": confine.available()})
+    with suppress(Broken):
+        while True:
+            text, data = channel.receive()
+            session.answer(json.loads(text), data)

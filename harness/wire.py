@@ -1,0 +1,189 @@
+"""What passes between the referee and a runner: bounded JSON and raw bytes.
+
+A runner may be taken over by the backend inside it, so the referee accepts only the records below.
+None of them can say "passed" or hold a time.
+"""
+
+import json
+import socket
+import struct
+import time
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError, model_validator
+
+from harness.results import Record
+
+HEADER = struct.Struct("<IQ")
+MOST_JSON = 4 << 20
+MOST_TEXT = 4000
+GO, DONE = b"g", b"d"
+
+# fmt: off
+ITEM_SIZE = {
+    "bool": 1, "uint8": 1, "int8": 1, "int16": 2, "uint16": 2, "int32": 4, "uint32": 4, "int64": 8, "uint64": 8,
+    "float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "complex32": 4, "complex64": 8, "complex128": 16,
+}
+# fmt: on
+
+Count = Annotated[int, Field(ge=0, lt=1 << 40, strict=True)]
+Dims = Annotated[tuple[Count, ...], Field(max_length=64)]
+Text = Annotated[str, Field(max_length=MOST_TEXT)]
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+class Broken(Exception):
+    """The other side hung up, or broke the protocol."""
+
+
+class Layout(Record):
+    """Where a tensor's elements lie in its storage."""
+
+    dtype: str
+    shape: Dims
+    stride: Dims
+    offset: Count = 0
+
+    @model_validator(mode="after")
+    def _is_a_tensor(self) -> "Layout":
+        if self.dtype not in ITEM_SIZE or len(self.shape) != len(self.stride):
+            raise ValueError("not the layout of a tensor")
+        return self
+
+    @property
+    def item_size(self) -> int:
+        return ITEM_SIZE[self.dtype]
+
+    @property
+    def span(self) -> int:
+        """Bytes from the first element to the end of the last."""
+        if 0 in self.shape:
+            return 0
+        return (1 + sum((size - 1) * step for size, step in zip(self.shape, self.stride, strict=True))) * self.item_size
+
+    @property
+    def overlaps_itself(self) -> bool:
+        extent = 1
+        for step, size in sorted(zip(self.stride, self.shape, strict=True)):
+            if size > 1 and step < extent:
+                return 0 not in self.shape
+            extent += (size - 1) * step
+        return False
+
+
+class Raised(Record):
+    message: Text
+    traceback: Text = ""
+    cause: Literal["kernel", "needs_gpu", "out_of_memory", "device_lost", "capture"] = "kernel"
+
+
+class Reply(Record):
+    """Every reply. A runner can only count against its kernel, by `raised`, `objection` or `fallback`."""
+
+    raised: Raised | None = None
+    objection: Text | None = None  # a broken rule that shows only inside the runner, such as a changed input
+    fallback: Text | None = None
+    interpreted: bool = False
+    notes: Annotated[tuple[Text, ...], Field(max_length=8)] = ()
+
+
+class Started(Reply):
+    """Sent before any backend code is loaded, so it can be believed."""
+
+    confined: bool = False
+
+
+class Called(Reply):
+    """For each call of a case, its outputs. The bytes of each tensor follow, in row-major order."""
+
+    outputs: Annotated[
+        tuple[Annotated[tuple[Layout | bool | int | float | None, ...], Field(max_length=4096)], ...],
+        Field(max_length=2),
+    ] = ()
+
+
+class Prepared(Reply):
+    """Where the outputs of the timed calls will be: a layout for each output, and its address in each call."""
+
+    layouts: Annotated[tuple[Layout | None, ...], Field(max_length=256)] = ()
+    addresses: Annotated[tuple[Annotated[tuple[Count, ...], Field(max_length=256)], ...], Field(max_length=1024)] = ()
+
+
+def parse(kind: type[AnyRecord], text: bytes | bytearray) -> AnyRecord:
+    try:
+        return kind.model_validate(json.loads(text))
+    except (ValidationError, ValueError, RecursionError) as error:
+        raise Broken("sent a reply that is not one") from error
+
+
+def clip(text: str, most: int = MOST_TEXT) -> str:
+    """Text that fits a record and can be stored anywhere: no lone surrogates, no NUL, no terminal escapes."""
+    if len(text) > most:
+        text = f"{text[: most // 2 - 3]} ... {text[-(most // 2 - 3) :]}"
+    return "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text)
+
+
+class Channel:
+    """Frames over a socket. Past a deadline, which is a `time.monotonic` value, methods raise TimeoutError."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+
+    def send(self, message: dict[str, Any], data: bytes | bytearray = b"", deadline: float | None = None) -> None:
+        text = json.dumps(message).encode()
+        self._write(HEADER.pack(len(text), len(data)) + text, deadline)
+        if data:
+            self._write(data, deadline)
+
+    def receive(self, most_data: int = 1 << 40, deadline: float | None = None) -> tuple[bytearray, bytearray]:
+        text_size, data_size = HEADER.unpack(self._read(HEADER.size, deadline))
+        if text_size > MOST_JSON or data_size > most_data:
+            raise Broken("sent a reply that is too large")
+        return self._read(text_size, deadline), self._read(data_size, deadline)
+
+    def signal(self, byte: bytes, deadline: float | None = None) -> None:
+        self._write(byte, deadline)
+
+    def await_signal(self, byte: bytes, spin: bool, deadline: float | None = None) -> None:
+        """Spinning costs a core, but waking a sleeper would put tens of microseconds of jitter on the clock."""
+        if not spin:
+            got = bytes(self._read(1, deadline))
+        else:
+            self.socket.setblocking(False)
+            while True:
+                try:
+                    got = self.socket.recv(1)
+                    break
+                except BlockingIOError:
+                    if deadline is not None and time.monotonic() > deadline:
+                        raise TimeoutError from None
+                except ConnectionError:
+                    raise Broken("hung up") from None
+        if got != byte:
+            raise Broken("spoke out of turn" if got else "hung up")
+
+    def _write(self, data: bytes | bytearray, deadline: float | None) -> None:
+        self._wait_until(deadline)
+        try:
+            self.socket.sendall(data)
+        except ConnectionError:
+            raise Broken("hung up") from None
+
+    def _read(self, size: int, deadline: float | None) -> bytearray:
+        buffer = bytearray(size)
+        rest = memoryview(buffer)
+        while rest:
+            self._wait_until(deadline)
+            try:
+                count = self.socket.recv_into(rest)
+            except ConnectionError:
+                count = 0
+            if not count:
+                raise Broken("hung up")
+            rest = rest[count:]
+        return buffer
+
+    def _wait_until(self, deadline: float | None) -> None:
+        if deadline is not None and deadline <= time.monotonic():
+            raise TimeoutError
+        self.socket.settimeout(None if deadline is None else max(deadline - time.monotonic(), 1e-3))
