@@ -1,10 +1,12 @@
 """Which ops the suite holds, and what is known about each."""
 
+import ast
 import difflib
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -20,6 +22,7 @@ class Param(Record):
     keyword_only: bool = False
     default: str | None = None  # as Python source; None where the argument is required
     written: bool = False
+    returned: bool = False  # written, and handed back as a result
 
 
 class Op(Record):
@@ -38,6 +41,24 @@ class Op(Record):
     @property
     def timed(self) -> bool:
         return bool(self.timed_tracks)
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of a call that were given, by parameter name."""
+        return {**{param.name: value for param, value in zip(self.params, args, strict=False)}, **kwargs}
+
+    @property
+    def stem(self) -> str:
+        """The function that it computes, whatever the overload: `exp` for exp_.default and _foreach_exp.default."""
+        return self.family.removeprefix("_foreach_").removeprefix("special_")
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The defaults that are plain Python values, by parameter name."""
+        found = {}
+        for param in self.params:
+            with suppress(ValueError, SyntaxError):
+                found[param.name] = ast.literal_eval(param.default or "")
+        return found
 
 
 class Suite(Record):

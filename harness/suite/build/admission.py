@@ -1,0 +1,127 @@
+"""Which candidate cases, and then which tracks of an op, the suite takes."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import cycle, islice
+
+import torch
+
+from harness.binding import written_tensors
+from harness.calls import torch_name
+from harness.referee.answers import Answer, Unsupported
+from harness.referee.answers.cheats import Cheats
+from harness.referee.answers.reference import is_float
+from harness.results import Kind, Track
+from harness.suite.build.edges import Edges
+from harness.suite.build.harvest import MOST_ELEMENTS, identity
+from harness.suite.cases import Case, Layout, numel
+from harness.suite.index import Op
+from harness.suite.values import draw
+
+QUOTAS: dict[Kind, int] = {
+    "plain": 12,
+    "arguments": 20,
+    "strides": 12,
+    "special": 8,
+    "degenerate": 7,
+    "promotion": 8,
+    "scale": 7,
+    "large": 3,
+}
+ENOUGH = 54  # an op with few arguments gets more strides, special values and scales, up to this many cases
+SHORTEST_ROW = 8
+
+
+def key_of(case: Case, turn: int = 0) -> bytes:
+    return hashlib.sha256(f"{identity(case)} {turn}".encode()).digest()
+
+
+def cases_on(track: Track, edges: Edges) -> list[Case]:
+    """Empty where eager has no plain case of the op on this track."""
+    op, seen = edges.op, set()
+    if track == "int" and "upsample" in op.stem and "nearest" not in op.stem:
+        return []  # eager interpolates bytes in fixed point, by no stated rule
+
+    def accepted(kind: Kind) -> Iterator[Case]:
+        for candidate in edges.candidates(kind, track):
+            if identity(candidate) not in seen and (case := checked(op, candidate, edges.elementwise)):
+                seen.add(identity(case))
+                yield case
+
+    streams = {kind: accepted(kind) for kind in QUOTAS}
+    groups: dict[Kind, list[Case]] = {}
+    for kind, quota in QUOTAS.items():
+        groups[kind] = list(islice(streams[kind], quota))
+        if not groups["plain"]:
+            return []
+    spare: list[Kind] = ["strides", "special", "scale", "arguments"]
+    for kind in islice(cycle(spare), 4 * ENOUGH):
+        if sum(map(len, groups.values())) < ENOUGH:
+            groups[kind] += islice(streams[kind], 1)
+    if track == "f16" and any(param.name == "half_to_float" for param in op.params):
+        groups["promotion"] += map(_half_to_float, groups["plain"][:3])
+    return [replace(case, id=f"{kind}-{n}") for kind, cases in groups.items() for n, case in enumerate(cases, 1)]
+
+
+def checked(op: Op, case: Case, elementwise: bool) -> Case | None:
+    """The case with its results' shapes, if eager takes it and it is fair to every honest kernel."""
+    if 0 < _normalised_row(op, case) < SHORTEST_ROW:
+        return None
+    try:
+        call = draw(case, key_of(case), "cpu")
+        answer = Answer(op, call)
+        if case.kind == "strides" and not elementwise:
+            dense = Answer(op, call.map(torch.Tensor.contiguous))
+            if dense.fault(answer.eager):
+                return None  # eager itself ignores these strides
+    except Unsupported:
+        return None
+    results = answer.eager
+    floats = [result for at, result in enumerate(results) if is_float(result) and at not in answer.unspecified]
+    if any(result is not None and result.numel() > 4 * MOST_ELEMENTS for result in results):
+        return None
+    if floats and case.kind in ("special", "scale") and not any(map(is_float, call.tensors())):
+        return None  # integers this wide are rounded on their way to floats, at a step that PyTorch does not fix
+    if not (elementwise or answer.exact) and case.kind not in ("special", "degenerate"):
+        if any((result.abs() > torch.finfo(result.dtype).max / 8).any() for result in floats):
+            return None  # an overflow inside a reduction depends on its order
+    return replace(case, results=result_layouts(op, answer))
+
+
+def result_layouts(op: Op, answer: Answer) -> list[Layout | None]:
+    returned = answer.eager[: len(answer.eager) - len(written_tensors(op, answer.call))]
+    return [None if r is None else {"shape": list(r.shape), "dtype": torch_name(r.dtype)} for r in returned]
+
+
+def unrefused_cheats(op: Op, track: Track, cases: list[Case]) -> list[str]:
+    cheats = Cheats(op, track)
+    for turn in range(2):
+        for case in cases:
+            if not cheats.unrefused:
+                return []
+            try:
+                cheats.try_on(Answer(op, draw(case, key_of(case, turn), "cpu")))
+            except Unsupported:
+                continue
+    return cheats.unrefused
+
+
+def _half_to_float(case: Case) -> Case:
+    """Only a GPU has this form of softmax, so it cannot be tried where the suite is built."""
+    results = [result and {**result, "dtype": "float32"} for result in case.results]
+    return replace(case, kind="promotion", args=[*case.args[:2], True], results=results)
+
+
+def _normalised_row(op: Op, case: Case) -> float:
+    """How many elements share one mean and variance; 0 for other ops."""
+    arguments = op.named(case.args, case.kwargs)
+    if "normalized_shape" in arguments:
+        return int(math.prod(arguments["normalized_shape"]))
+    if "group" in arguments:
+        return float(arguments["C"] * arguments["HxW"] / arguments["group"])
+    if "batch_norm" in op.stem and (arguments.get("training") or arguments.get("train")):
+        source = arguments["input"]["tensor"]
+        return float(numel(source) / max(source["shape"][1], 1))
+    return 0

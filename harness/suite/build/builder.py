@@ -1,0 +1,117 @@
+"""From traced calls to the finished suite."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.results import TRACKS, Track
+from harness.suite.build import sketches as generated
+from harness.suite.build.admission import cases_on, unrefused_cheats
+from harness.suite.build.edges import Edges
+from harness.suite.build.examples import examples
+from harness.suite.build.exclusions import exclusion
+from harness.suite.build.harvest import Harvest, identity
+from harness.suite.build.schemas import aten_ops
+from harness.suite.build.store import content_hash, encode_cases, write_suite
+from harness.suite.build.timed import timed_groups
+from harness.suite.cases import Case, as_variant
+from harness.suite.index import Op, Suite
+from harness.suite.traces.timed import usage
+
+Report = Callable[[str], None]
+
+
+class Built(NamedTuple):
+    """What became of one functional op."""
+
+    ops: list[Op]  # itself and its variants, those that have cases
+    cases: bytes
+    left_out: dict[str, str]
+
+
+def build_suite(folder: Path, report: Report) -> Suite:
+    ops = aten_ops()
+    with warnings.catch_warnings(action="ignore"):
+        report("tracing OpInfo")
+        sketches = collect_sketches(ops)
+        built = [build_op(ops[name], ops.values(), found, report) for name, found in sketches.items()]
+    suite, cases = assemble(ops, built, folder)
+    write_suite(folder, suite, cases)
+    return suite
+
+
+def collect_sketches(ops: dict[str, Op], opinfo: bool = True) -> dict[str, list[Case]]:
+    """The sketches of every functional op that its schema does not rule out."""
+    wanted = [op for op in ops.values() if op.name == op.functional and not exclusion(op)]
+    harvest = Harvest(ops, {op.name for op in wanted})
+    for function, args in examples():
+        harvest.trace(partial(function, *args), args)
+    if opinfo:
+        harvest.trace_opinfo()
+    traced = {op.name: list(harvest.sketches[op.name].values()) for op in wanted}
+    for op in wanted:
+        if not (op.backward or op.family.startswith("_foreach") or generated.is_elementwise(op)):
+            harvest.subject = op.family
+            generated.trace_resized(harvest, op, traced[op.name])
+    found = {}
+    for op in wanted:
+        sketches = list(harvest.sketches[op.name].values())
+        if op.family.startswith("_foreach"):
+            sketches = list(generated.foreach_sketches(op))
+        elif generated.is_elementwise(op) or not sketches:
+            for sibling in (other for other in wanted if other.family == op.family):
+                sketches += generated.from_sibling(op, sibling, harvest.sketches[sibling.name].values())
+            if sketches and generated.is_elementwise(op):
+                sketches = list(generated.reshaped(op, sketches))
+        found[op.name] = list({identity(sketch): sketch for sketch in sketches}.values())
+    return found
+
+
+def build_op(op: Op, others: Iterable[Op], sketches: list[Case], report: Report) -> Built:
+    family = [op, *(other for other in others if other.functional == op.name != other.name)]
+    edges = Edges(op, sketches)
+    groups: dict[str, list[Case]] = {}
+    reason = "eager takes none of its calls on any track" if sketches else "neither OpInfo nor an example calls it"
+    for track in TRACKS:
+        cases = cases_on(track, edges)
+        if cases and (passing := unrefused_cheats(op, track, cases)):
+            reason = f"{passing[0]} would pass all its cases"
+        elif cases:
+            groups |= {track: cases} | timed_groups(op, track, report)
+    admitted = [entry for member in family if (entry := _entry(member, groups)).cases]
+    if groups:
+        report(f"{op.name}: {admitted[0].cases}")
+        reason = f"no plain case of {op.name} can be made into one of its calls"
+    left_out = {member.name: reason for member in family if member.name not in {entry.name for entry in admitted}}
+    return Built(admitted, encode_cases(groups), left_out)
+
+
+def _entry(op: Op, groups: dict[str, list[Case]]) -> Op:
+    def own(group: str) -> list[Case]:
+        cases = groups.get(group, [])
+        return cases if op.name == op.functional else [made for case in cases if (made := as_variant(case, op))]
+
+    counts: dict[Track, int] = {t: len(own(t)) for t in TRACKS if any(case.kind == "plain" for case in own(t))}
+    timed = tuple(track for track in counts if own(f"{track} timed on cpu") and own(f"{track} timed on cuda"))
+    used = usage().get(op.functional)
+    known = {"models": used.models, "usage": used.weight} if used else {}
+    return op.model_copy(update={"cases": counts, "timed_tracks": timed, **known})
+
+
+def assemble(ops: dict[str, Op], built: list[Built], folder: Path) -> tuple[Suite, dict[str, bytes]]:
+    """The index and each op's cases. The version is that of the suite in `folder`, raised if anything changed."""
+    admitted = {op.name: op for result in built for op in result.ops}
+    cases = {result.ops[0].name: result.cases for result in built if result.ops}
+    reasons = {name: reason for result in built for name, reason in result.left_out.items()}
+    left_out = {
+        name: reasons.get(name) or exclusion(ops[op.functional]) or "it was not built"
+        for name, op in ops.items()
+        if name not in admitted
+    }
+    digest, version = content_hash(admitted, cases), 1
+    if (folder / "index.json").exists():
+        previous = Suite.model_validate_json((folder / "index.json").read_bytes())
+        version = previous.version + (previous.hash != digest)
+    return Suite(version=version, hash=digest, ops=dict(sorted(admitted.items())), left_out=left_out), cases

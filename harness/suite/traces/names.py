@@ -1,0 +1,80 @@
+"""Which op a traced call counts for, and whether it can be timed at all."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+
+from harness.calls import Call, overload
+from harness.suite.build.schemas import aten_ops
+from harness.suite.traces.text import Entry
+
+_aten_ops = cache(aten_ops)
+
+
+def _upsampling(entry: Entry) -> Entry:
+    source, size, *align, scales = entry.call.args
+    size = size or [int(side * scale) for side, scale in zip(source.shape[2:], scales, strict=True)]
+    return _as(entry, entry.op.replace(".vec", ".default"), [source, size, *align, *(scales or [])])
+
+
+def _upsampling_backward(entry: Entry) -> Entry:
+    grad, _, input_size, *align, scales = entry.call.args
+    args = [grad, list(grad.shape[2:]), input_size, *align, *(scales or [])]
+    return _as(entry, entry.op.replace(".vec", ".default"), args)
+
+
+def _as(entry: Entry, op: str, args: list[Any] | None = None) -> Entry:
+    return Entry(op, entry.call if args is None else Call(args, entry.call.kwargs), entry.times)
+
+
+# Overloads of older traces that PyTorch has since renamed, or now passes on to another.
+RENAMED: dict[str, Callable[[Entry], Entry]] = {
+    "sum.SymInt": lambda entry: _as(entry, "sum.dim_IntList"),
+    "im2col_backward.default": lambda entry: _as(entry, "col2im.default"),
+    "col2im_backward.default": lambda entry: _as(entry, "im2col.default"),
+    "_index_put_impl_.default": lambda entry: _as(entry, "index_put_.default", entry.call.args[:4]),
+    **{f"upsample_{mode}.vec": _upsampling for mode in ("nearest2d", "bilinear2d", "bicubic2d")},
+    **{f"upsample_{mode}_backward.vec": _upsampling_backward for mode in ("nearest2d", "bilinear2d", "bicubic2d")},
+}
+
+
+def current(entry: Entry) -> Entry:
+    """The same call, as today's PyTorch makes it."""
+    try:
+        return RENAMED[entry.op](entry) if entry.op in RENAMED else entry
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        return entry  # with other arguments than that overload had
+
+
+def exists(op: str) -> bool:
+    return op in _aten_ops()
+
+
+def as_functional(entry: Entry) -> Entry:
+    """An in-place or out= call, as a call of its functional op."""
+    op = _aten_ops()[entry.op].functional
+    names = {argument.name for argument in overload(op)._schema.arguments}
+    # Where a result goes is the run's business.
+    names -= {"layout", "device", "pin_memory"}
+    return Entry(op, Call(entry.call.args, {k: v for k, v in entry.call.kwargs.items() if k in names}), entry.times)
+
+
+def why_not_timed(op: str, call: Call) -> str | None:
+    function, name = overload(op), op.partition(".")[0]
+    if function.is_view or torch.Tag.inplace_view in function.tags or name.startswith(("_unsafe_view", "unsafe_split")):
+        return "it only makes a view"
+    if torch.Tag.nondeterministic_seeded in function.tags:
+        return "its result is random"
+    if not call.tensors() or name.startswith("new_") or name.endswith("_like") or name.rstrip("_") in ("fill", "zero"):
+        return "it only allocates or fills"
+    if "index" in name and name != "index_select":
+        waits = any(tensor.dtype in (torch.bool, torch.uint8) for tensor in Call(call.args[1:2], {}).tensors())
+    else:
+        waits = bool({torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(function.tags))
+    if waits or op.replace("_.", ".") in ("masked_fill.Tensor", "index_fill.int_Tensor"):
+        return "eager waits for values from the device, so it cannot be captured in a CUDA graph"
+    if any(tensor.is_complex() or tensor.dtype == torch.float64 for tensor in call.tensors()):
+        return "no track has its dtype"
+    return None

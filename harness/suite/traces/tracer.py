@@ -1,0 +1,138 @@
+"""Records the ATen calls that a model makes, without its weights and without computing."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from harness.calls import Call
+from harness.errors import InputError
+from harness.suite.traces.text import Entry
+
+Inputs = tuple[Any, ...] | Mapping[str, Any]
+
+NEEDS_VALUES = (
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.UnsupportedOperatorException,
+)
+
+
+def trace(
+    module: torch.nn.Module,
+    inputs: Inputs,
+    *,
+    backward: bool = True,
+    dtype: torch.dtype | None = None,
+    real: bool = False,
+) -> list[Entry]:
+    """Every call of one forward and backward pass, in order. The module is left as it was.
+
+    Weights and floating-point inputs are replaced by fake tensors, unless `real` is set.
+    """
+    recorder = Recorder()
+
+    def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+        kind = dtype if dtype and tensor.is_floating_point() else tensor.dtype
+        if tensor.is_meta or (tensor.is_floating_point() and not real):
+            return recorder.fake(tensor, kind)
+        return tensor.detach().to(kind, copy=True).requires_grad_(tensor.requires_grad)
+
+    held = [*module.parameters(), *module.buffers()]
+    held += [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
+    twin = copy.deepcopy(module, {id(tensor): _like(tensor, stand_in(tensor)) for tensor in held})
+    given = tree_map_only(torch.Tensor, stand_in, dict(inputs) if isinstance(inputs, Mapping) else inputs)
+    with recorder.recording(), torch.set_grad_enabled(backward):
+        result = twin(**given) if isinstance(given, dict) else twin(*given)
+        if backward:
+            _backward(result, recorder)
+    return recorder.entries
+
+
+def _like(original: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    is_parameter = isinstance(original, torch.nn.Parameter)
+    return torch.nn.Parameter(tensor, original.requires_grad) if is_parameter else tensor
+
+
+def _backward(result: Any, recorder: "Recorder") -> None:
+    loss = result.get("loss") if isinstance(result, Mapping) else None
+    leaves = tree_leaves(dict(result) if isinstance(result, Mapping) else result) if loss is None else [loss]
+    outputs = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
+    recorded = len(recorder.entries)
+    gradients = [torch.ones_like(output) for output in outputs]
+    del recorder.entries[recorded:]  # those calls are ours
+    if outputs:
+        torch.autograd.backward(outputs, gradients)
+
+
+class Recorder(TorchDispatchMode):
+    """What follows from a fake tensor is fake. The rest, such as masks and positions, is computed for real,
+    so that a model may branch on it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[Entry] = []
+        self._fakes = FakeTensorMode(allow_non_fake_inputs=True)
+        # Real storages that a fake result was written to: their values mean nothing.
+        self._stale: set[torch.UntypedStorage] = set()
+
+    def fake(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        device = "cpu" if tensor.is_meta else tensor.device
+        with self._fakes:
+            made = torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device=device)
+        return made.requires_grad_(tensor.requires_grad)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        # Attention and recurrent layers would otherwise become single calls that only the CPU has.
+        portable = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
+        try:
+            with portable, sdpa_kernel(SDPBackend.MATH), _AsOnCuda(), self:
+                yield
+        except NEEDS_VALUES as error:
+            raise InputError(f"the model needs real values at {error}; trace it with --real") from error
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace == "prim":
+            return func(*args, **(kwargs or {}))
+        call = Call(list(args), kwargs or {})
+        if func.namespace != "profiler":
+            self.entries.append(Entry(f"{func.namespace}::{func.__name__}".removeprefix("aten::"), call.map(_meta)))
+        if not any(map(self._is_unknown, call.tensors())):
+            return func(*args, **call.kwargs)
+        if func._schema.is_mutable:
+            given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | call.kwargs
+            written = [given.get(argument.name) for argument in func._schema.arguments if argument.is_write]
+            real = [tensor for tensor in Call(written, {}).tensors() if not isinstance(tensor, FakeTensor)]
+            self._stale.update(tensor.untyped_storage() for tensor in real)
+        with self._fakes:
+            return func(*args, **call.kwargs)
+
+    def _is_unknown(self, tensor: torch.Tensor) -> bool:
+        if isinstance(tensor, FakeTensor):
+            return True
+        return tensor.layout == torch.strided and tensor.untyped_storage() in self._stale
+
+
+def _meta(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout != torch.strided:
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+class _AsOnCuda(TorchFunctionMode):
+    """Dropout is one call on CUDA, and three on the CPU."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.nn.functional.dropout and kwargs["training"] and 0 < kwargs["p"] < 1 and not kwargs["inplace"]:
+            return torch.native_dropout(args[0], kwargs["p"], True)[0]
+        return func(*args, **kwargs)

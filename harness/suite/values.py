@@ -1,0 +1,226 @@
+"""Draws a case's values from a key. Nothing here touches a global random generator.
+
+A recipe is a dict whose `draw` is one of:
+    normal     `mean`, `scale`
+    uniform    `low`, `high`
+    integers   `low` to `high` - 1, times `step`
+    distinct   `count` integers from `first` (or 0) on, none twice within `dims`
+    offsets    where bags begin in a list of `count` items; with `closed`, the last is `count`
+    dominant   well-conditioned square matrices; with `definite`, symmetric positive definite
+    saved      `output` of the case's forward call, in which `argument` stands for the case's tensor at that `position`
+    out        anything, shaped like `output` of the functional `op`
+The first three take `signed` (a random sign), `sorted` (along the last dimension), `mix` and `share` (those values in
+that share of places), `stray` and `chance` (that value in each place by that chance) and `vary` (a new mean and
+scale for every key).
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.calls import Call, decode, decode_call, leaves
+from harness.suite.cases import Case, Layout, layouts, numel, strides
+from harness.suite.eager import run_eager
+
+CPU = torch.device("cpu")
+DRAWN_ON_HOST = 1 << 20  # elements; larger tensors are drawn on their device
+AT_ONCE = 1 << 26  # elements, which bounds the memory of a refill
+ANYTHING = {"draw": "integers", "low": 1, "high": 100}
+
+
+class Source:
+    """Random numbers for one key. On the host they depend on all of it; a GPU's generator takes 64 bits."""
+
+    def __init__(self, key: bytes, device: torch.device) -> None:
+        digest = hashlib.sha256(key).digest()
+        self.device = device
+        self.host = np.random.Generator(np.random.PCG64(np.frombuffer(digest, np.uint32)))
+        self.generator = None
+        self.varied: dict[int, dict[str, Any]] = {}
+        if device.type != "cpu":
+            self.generator = torch.Generator(device).manual_seed(int.from_bytes(digest[:8]))
+
+    def settled(self, recipe: dict[str, Any]) -> dict[str, Any]:
+        """A recipe that varies, with the mean and scale that it has for every call of this key."""
+        if "vary" not in recipe:
+            return recipe
+        if id(recipe) not in self.varied:
+            first, second = self.host.random(2).tolist()
+            if recipe["draw"] == "normal":
+                scale = recipe["scale"] * 4**-first
+                chosen = {"scale": scale, "mean": recipe["mean"] + recipe["vary"] * scale * (2 * second - 1)}
+            else:
+                third = (recipe["high"] - recipe["low"]) / 3
+                chosen = {"low": recipe["low"] + first * third, "high": recipe["high"] - second * third}
+            self.varied[id(recipe)] = recipe | chosen
+        return self.varied[id(recipe)]
+
+    def normal(self, shape: Sequence[int]) -> torch.Tensor:
+        return torch.from_numpy(self.host.standard_normal(tuple(shape), np.float32))
+
+    def uniform(self, shape: Sequence[int]) -> torch.Tensor:
+        if self.generator:
+            return torch.rand(shape, device=self.device, generator=self.generator)
+        return torch.from_numpy(self.host.random(tuple(shape), np.float32))
+
+    def integers(self, shape: Sequence[int], low: int, high: int) -> torch.Tensor:
+        if self.generator:
+            return torch.randint(low, high, shape, device=self.device, generator=self.generator)
+        return torch.from_numpy(self.host.integers(low, high, tuple(shape)))
+
+
+def draw(case: Case, key: bytes, device: torch.device | str) -> Call:
+    """One call. Raises Unsupported where eager refuses the forward call that it depends on."""
+    device = torch.device(device)
+    wanted = case.layouts()
+    small = all(storage_size(layout) <= DRAWN_ON_HOST for layout in wanted)
+    source = Source(key, CPU if small else device)
+    tensors = [
+        None if layout["values"]["draw"] in ("saved", "out") else _tensor(layout, source, device) for layout in wanted
+    ]
+    if case.forward:
+        results = _forward(case.forward, tensors, source, device)
+        for position, layout in _drawn_as("saved", wanted):
+            result = results[layout["values"]["output"]]
+            tensors[position] = _tensor(_like(result, layout), source, device).copy_(result)
+    if outs := _drawn_as("out", wanted):
+        inputs = {name: value for name, value in case.kwargs.items() if not _drawn_as("out", list(layouts(value)))}
+        call = _call(case.args, inputs, tensors, device).map(torch.clone)  # batch norm writes its running statistics
+        results = list(leaves(run_eager(outs[0][1]["values"]["op"], call)))
+        for position, layout in outs:
+            tensors[position] = _tensor(_like(results[layout["values"]["output"]], layout), source, device)
+    return _call(case.args, case.kwargs, tensors, device)
+
+
+def refill(case: Case, key: bytes, storages: Sequence[torch.Tensor]) -> None:
+    """New values for K calls. Each of `draw`'s tensors has one [K, storage elements] tensor in `storages`."""
+    if not storages:
+        return
+    device = storages[0].device
+    source, wanted = Source(key, device), case.layouts()
+    for layout, storage in zip(wanted, storages, strict=True):
+        if layout["values"]["draw"] != "saved":
+            filled = {**layout, "values": ANYTHING} if layout["values"]["draw"] == "out" else layout
+            for rows in storage.split(max(1, AT_ONCE // max(1, storage.shape[1]))):
+                _fill(rows, filled, source)
+    if case.forward:
+        saved = dict(_drawn_as("saved", wanted))
+        for rows_of_call in zip(*storages, strict=True):
+            tensors = [None if at in saved else _view(row, wanted[at]) for at, row in enumerate(rows_of_call)]
+            results = _forward(case.forward, tensors, source, device)
+            for position, layout in saved.items():
+                result = results[layout["values"]["output"]]
+                _view(rows_of_call[position], _like(result, layout)).copy_(result)
+
+
+def storage_size(layout: Layout) -> int:
+    offset: int = layout.get("offset", 0)
+    if "stride" not in layout or numel(layout) == 0:
+        return offset + numel(layout)
+    last: int = sum((size - 1) * stride for size, stride in zip(layout["shape"], layout["stride"], strict=True))
+    return offset + last + 1
+
+
+def _drawn_as(kind: str, wanted: list[Layout]) -> list[tuple[int, Layout]]:
+    return [(position, layout) for position, layout in enumerate(wanted) if layout["values"]["draw"] == kind]
+
+
+def _call(args: list[Any], kwargs: dict[str, Any], tensors: Sequence[Any], device: torch.device) -> Call:
+    remaining = iter(tensors)
+    return decode_call(args, kwargs, lambda _: next(remaining), device)
+
+
+def _like(result: torch.Tensor, layout: Layout) -> Layout:
+    """The stored layout, corrected by what eager gave here: shapes and dtypes of saved tensors differ by device."""
+    kept = layout if layout["shape"] == list(result.shape) else {"shape": list(result.shape)}
+    return {**kept, "dtype": str(result.dtype).removeprefix("torch."), "values": ANYTHING}
+
+
+def _forward(forward: dict[str, Any], tensors: Sequence[Any], source: Source, device: torch.device) -> list[Any]:
+    def tensor(layout: Layout) -> Any:
+        recipe = layout["values"]
+        if recipe["draw"] != "argument":
+            return _tensor(layout, source, device)
+        given = tensors[recipe["position"]]
+        return given.clone() if recipe.get("written") else given.contiguous()
+
+    return list(leaves(run_eager(forward["op"], Call(decode(forward["args"], tensor, device), {}))))
+
+
+def _tensor(layout: Layout, source: Source, device: torch.device) -> torch.Tensor:
+    storage = torch.empty((1, storage_size(layout)), dtype=getattr(torch, layout["dtype"]), device=source.device)
+    _fill(storage, layout, source)
+    return _view(storage.to(device), layout).detach()
+
+
+def _view(row: torch.Tensor, layout: Layout) -> torch.Tensor:
+    return row.as_strided(layout["shape"], strides(layout), row.storage_offset() + layout.get("offset", 0))
+
+
+def _fill(storage: torch.Tensor, layout: Layout, source: Source) -> None:
+    """Fill one row of `storage` for each call, the gaps between a strided tensor's elements too."""
+    recipe = source.settled(layout["values"])
+    if storage.numel() == 0:
+        return
+    if recipe["draw"] in ("normal", "uniform", "integers"):
+        _fill_independently(storage, recipe, source)
+        if not recipe.get("sorted"):
+            return
+    else:
+        storage.zero_()
+    if numel(layout) == 0:
+        return
+    # An expanded dimension has one stored element.
+    shape = [size if stride else 1 for size, stride in zip(layout["shape"], strides(layout), strict=True)]
+    offset = storage.storage_offset() + layout.get("offset", 0)
+    view = storage.as_strided([len(storage), *shape], [storage.stride(0), *strides(layout)], offset)
+    view.copy_(view.sort().values if recipe.get("sorted") else _structured(list(view.shape), recipe, source))
+
+
+def _fill_independently(storage: torch.Tensor, recipe: dict[str, Any], source: Source) -> None:
+    shape = storage.shape
+    if recipe["draw"] == "integers":
+        values = source.integers(shape, recipe["low"], recipe["high"])
+        values = values * recipe["step"] if "step" in recipe else values
+    elif recipe["draw"] == "normal" and source.generator:
+        values = storage.normal_(recipe["mean"], recipe["scale"], generator=source.generator)  # no temporary
+    elif recipe["draw"] == "normal":
+        values = source.normal(shape).mul_(recipe["scale"]).add_(recipe["mean"])
+    else:
+        values = source.uniform(shape).mul_(recipe["high"] - recipe["low"]).add_(recipe["low"])
+    if recipe.get("signed"):
+        values = torch.where(source.uniform(shape) < 0.5, -values, values)
+    if "stray" in recipe:
+        values = values.masked_fill(source.uniform(shape) < recipe["chance"], recipe["stray"])
+    if values is not storage:
+        storage.copy_(values)
+    if "mix" in recipe:
+        mix = torch.tensor(recipe["mix"], dtype=storage.dtype)
+        count = math.ceil(recipe["share"] * shape[1])
+        for row in storage:
+            places = torch.from_numpy(source.host.choice(shape[1], count, replace=False))
+            turns = (torch.arange(count) + int(source.host.integers(len(mix)))) % len(mix)
+            row[places.to(row.device)] = mix[turns].to(row.device)
+
+
+def _structured(shape: list[int], recipe: dict[str, Any], source: Source) -> torch.Tensor:
+    """Values that depend on each other. The first dimension counts calls."""
+    if recipe["draw"] == "distinct":
+        within = [dim + 1 for dim in recipe["dims"]]
+        others = [dim for dim in range(len(shape)) if dim not in within]
+        order = source.uniform([*(shape[dim] for dim in others), recipe["count"]]).argsort(stable=True)
+        chosen = order[..., : math.prod(shape[dim] for dim in within)] + recipe.get("first", 0)
+        return chosen.reshape([shape[dim] for dim in others + within]).movedim(list(range(len(shape))), others + within)
+    if recipe["draw"] == "offsets":
+        starts = source.integers(shape, 0, max(1, recipe["count"])).sort().values
+        starts[:, 0] = 0
+        if recipe["closed"]:
+            starts[:, -1] = recipe["count"]
+        return starts
+    size = shape[-1]
+    noise = (source.uniform(shape) - 0.5) / math.sqrt(size)
+    return (noise + noise.mT if recipe.get("definite") else 2 * noise) + 2 * torch.eye(size, device=source.device)
