@@ -172,11 +172,16 @@ def _too_many_files() -> InputError:
 def _checked(found: Iterable[tuple[str, Entry]]) -> Entries:
     listed = _within_limits(found)
     entries = _within_limits(_follow_links(listed))
-    folders = {path[:at] for path in entries for at in (slash.start() for slash in re.finditer("/", path))}
-    for path in sorted(folders & entries.keys()):
-        if entries.pop(path).size:  # some tools write a folder as an empty file
+    paths = sorted(entries)
+    for path in paths:
+        if _inside(path, paths) and entries.pop(path).size:  # some tools write a folder as an empty file
             raise InputError(f"two entries have the name {path}: a file and a folder")
     return entries
+
+
+def _inside(folder: str, paths: list[str]) -> list[str]:
+    """Those of the sorted paths that are in a folder. "0" is the character after "/"."""
+    return paths[bisect_left(paths, f"{folder}/") : bisect_left(paths, f"{folder}0")]
 
 
 def _within_limits(found: Iterable[tuple[str, Entry]]) -> Entries:
@@ -213,5 +218,5 @@ def _follow_links(entries: Entries) -> Iterator[tuple[str, Entry]]:
                 raise InputError(f"the link {path} goes round in a circle")
             yield path, entries[target]
         elif not path.startswith(f"{target}/"):
-            for inner in plain[bisect_left(plain, f"{target}/") : bisect_left(plain, f"{target}0")]:  # "0" follows "/"
+            for inner in _inside(target, plain):
                 yield _clean_path(path + inner.removeprefix(target)), entries[inner]

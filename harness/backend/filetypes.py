@@ -29,7 +29,7 @@ def is_junk(name: str) -> bool:
 
 def is_report(path: str) -> bool:
     """A README, feedback, a log or a result file. It may be of any size, and is no part of the backend."""
-    return bool(REPORT.fullmatch(basename(path)))
+    return bool(REPORT.fullmatch(basename(path))) and not LICENCE.fullmatch(basename(path))
 
 
 def is_source(path: str) -> bool:

@@ -3,9 +3,8 @@
 from posixpath import basename, dirname
 from typing import NamedTuple
 
-from harness import languages
 from harness.backend import meta
-from harness.backend.filetypes import is_source, suffix
+from harness.backend.filetypes import is_source
 from harness.backend.layout import BEST_ATTEMPT, SUMMARY_SUFFIX
 from harness.backend.names import FUNCTION_SUFFIX, STYLES, Names, folder_name, function_name, kernel_file, packet
 from harness.backend.records import Kernel, Problem, digests_of, hash_of
@@ -63,6 +62,7 @@ class Chooser:
         self.problems: dict[str, Problem] = {}  # one for a path
         self.kernels: dict[str, Kernel] = {}
         self._used_pins: set[str] = set()
+        self._highest: dict[str, tuple[str, str]] = {}
         self._sources_in: dict[str, set[str]] = {}
         for path in filter(is_source, self.files):
             self._sources_in.setdefault(path.partition("/")[0], set()).add(path)
@@ -142,13 +142,18 @@ class Chooser:
                     return path, f"the best attempt, {best[1]} of {best[2]}, according to {basename(summary)}"
                 if len(group.versions) > 1 or version_of(group.versions[0]) is not None:
                     self.report(summary, f"names attempt {best[1]} as the best, which is not here")
+        if group.path not in self._highest:
+            self._highest[group.path] = self._highest_version(group)
+        return self._highest[group.path]
+
+    def _highest_version(self, group: Group) -> tuple[str, str]:
         if len(group.versions) == 1:
             return group.versions[0], "the only version"
         ops = self.names.ops(group.name)
         for index, path in enumerate(group.versions):
-            if any(self._function(group, other, path) for other in ops):
+            if any(self._function(group, op, path) for op in ops):
                 for skipped in group.versions[:index]:
-                    self.report(skipped, f"{self._fault(group, op, skipped)}; {basename(path)} runs instead")
+                    self.report(skipped, f"{self._fault(group, ops[0], skipped)}; {basename(path)} runs instead")
                 return path, "the highest version" + (" that defines the function" if index else "")
         return group.versions[0], "the highest version; none defines the function"
 
@@ -188,25 +193,19 @@ class Chooser:
         self, group: Group, op: Op, path: str, function: str, why: str, family: bool, error: str | None
     ) -> Kernel:
         reached = self.sources.reached_from(path)
-        facts = {other: self.sources.facts(other) for other in sorted(reached)}
         # A path may be put together at run time, so all that stands in the kernel's folder goes with it.
         beside = set() if group.flat else self._sources_in[group.name] - set(group.versions)
-        helpers = sorted(self.sources.reached_from(path, beside) - {path})
+        helpers = sorted(self.sources.reached_from(path, *beside) - {path})
         notes = [f"{other} {note}" for other in (path, *helpers) for note in self.sources.facts(other).notes]
-        for other, known in facts.items():
-            if known.error and other != path:
-                self.report(other, known.error)
-        evidence = languages.Evidence(
-            modules=frozenset(name.partition(".")[0] for known in facts.values() for name in known.imports),
-            words=frozenset().union(*(known.words for known in facts.values())),
-            suffixes=frozenset(map(suffix, reached)),
-        )
+        for other in reached - {path}:
+            if fault := self.sources.facts(other).error:
+                self.report(other, fault)
         return Kernel(
             op=op.name,
             path=path,
             function=function,
             chosen=why,
-            language=languages.detect(evidence),
+            language=max(map(self.sources.language, reached), key=lambda language: language.precedence).name,
             family=family,
             helpers=tuple(helpers),
             hash=hash_of(self.digests, [path, *helpers]),

@@ -108,7 +108,8 @@ def kept_files(entries: Entries, names: Names) -> tuple[dict[str, bytes], list[P
         named = {name.decode() for path in files if is_source(path) for name in QUOTED_DATA_FILE.findall(files[path])}
         files |= {path: read_text(path, entries[path]) for path in data if basename(path) in named}
     for path, entry in entries.items():
-        if path.count("/") <= 1 and path.endswith(SUMMARY_SUFFIX) and names.ops(basename(path)[: -len(SUMMARY_SUFFIX)]):
+        name = basename(path).removesuffix(SUMMARY_SUFFIX)
+        if path.endswith(SUMMARY_SUFFIX) and dirname(path) in ("", name) and names.ops(name):
             head = decode(entry.read(SUMMARY_HEAD))
             if best := BEST_ATTEMPT.search(head):
                 model = f"Model: {found[1].strip()}\n" if (found := MODEL.search(head)) else ""

@@ -10,7 +10,7 @@ from harness.errors import InputError
 from harness.results import TRACKS, Record, Track
 
 FILE = "backend.toml"
-MAX_BYTES = 256 * 1024
+MAX_BYTES = 512 * 1024
 MAX_DOTS = 100  # on a line: tomllib takes time and memory by the square of a dotted key's length
 MAX_ATTEMPTS = 100  # in one op's history
 

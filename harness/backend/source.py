@@ -3,20 +3,23 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from posixpath import basename, dirname, join, normpath
 from typing import Self
 
+from harness import languages
 from harness.backend import scanner
-from harness.backend.filetypes import is_source
-from harness.errors import HarnessError
+from harness.backend.filetypes import is_source, suffix
+from harness.backend.layout import ancestors
+from harness.errors import HarnessError, InputError
 from harness.results import Record
 from harness.suite.index import Op
 
 # Of the scanner's processor time, so that a busy machine gives the same answers.
 SECONDS_A_FILE = 3
 SECONDS_A_BACKEND = 10
+MAX_REFERENCES = 10_000_000  # followed for all kernels together; it would grow with the cube of the file count
 
 
 class Signature(Record):
@@ -61,7 +64,10 @@ class Sources:
     def __init__(self, files: dict[str, bytes]) -> None:
         self.files = files
         self._facts: dict[str, Facts] = {}
-        self._uses: dict[tuple[str, str], set[str]] = {}
+        self._languages: dict[str, languages.Language] = {}
+        self._uses: dict[str, set[str]] = {}
+        self._references = 0
+        self._folders = {folder for path in files for folder in ancestors(path)}
         self._process: subprocess.Popen[bytes] | None = None
         self._seconds = 0.0
         self._by_name: dict[str, list[str]] = {}
@@ -104,27 +110,37 @@ class Sources:
             self._seconds += SECONDS_A_FILE
             return UNSCANNED
 
-    def reached_from(self, kernel: str, beside: Iterable[str] = ()) -> set[str]:
+    def language(self, path: str) -> languages.Language:
+        if path not in self._languages:
+            facts = self.facts(path)
+            modules = frozenset(name.partition(".")[0] for name in facts.imports)
+            self._languages[path] = languages.detect(languages.Evidence(modules, facts.words, suffix(path)))
+        return self._languages[path]
+
+    def reached_from(self, *paths: str) -> set[str]:
         """These files, and every file that they import, include or name, directly or not."""
-        reached = {kernel, *beside}
-        waiting = sorted(reached)
+        reached, waiting = set(paths), sorted(paths)
         while waiting:
-            key = (waiting.pop(), dirname(kernel))
-            if key not in self._uses:
-                self._uses[key] = set(self._used_by(*key))
-            waiting += self._uses[key] - reached
-            reached |= self._uses[key]
+            if (path := waiting.pop()) not in self._uses:
+                self._uses[path] = set(self._used_by(path))
+            self._references += 10 + len(self._uses[path])
+            if self._references > MAX_REFERENCES:
+                raise InputError("the kernels' helpers refer to one another millions of times; leave out unused ones")
+            waiting += sorted(self._uses[path] - reached)
+            reached |= self._uses[path]
         return reached
 
-    def _used_by(self, path: str, kernel_folder: str) -> Iterator[str]:
-        facts = self.facts(path)
+    def _used_by(self, path: str) -> Iterator[str]:
+        facts, here = self.facts(path), dirname(path)
         for module in facts.imports:
             dots = len(module) - len(module.lstrip("."))
-            above = normpath(join(dirname(path), *[".."] * (dots - 1))).removeprefix(".")
-            for stem in {above} if dots else {kernel_folder, dirname(path), ""}:
+            above = normpath(join(here, *[".."] * (dots - 1))).removeprefix(".") if dots else ""
+            for stem in {above} if dots else {"", here.partition("/")[0], here}:
                 for part in module[dots:].split("."):
                     stem = join(stem, part)
                     yield from (found for found in (f"{stem}.py", f"{stem}/__init__.py") if found in self.files)
+                    if stem not in self._folders:
+                        break
         for name in facts.mentions:
-            beside = join(dirname(path), name)
+            beside = join(here, name)
             yield from [beside] if beside in self.files else self._by_name.get(name, [])

@@ -29,8 +29,8 @@ def label(name: str) -> str:
     return every()[name].label if name in every() else name
 
 
-def detect(evidence: Evidence) -> str:
-    return next(language.name for language in every().values() if language.is_used(evidence))
+def detect(evidence: Evidence) -> Language:
+    return next(language for language in every().values() if language.is_used(evidence))
 
 
 def why_unavailable(name: str, device_type: DeviceType) -> str | None:

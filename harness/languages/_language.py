@@ -11,11 +11,11 @@ from harness.results import DeviceType
 
 
 class Evidence(NamedTuple):
-    """What a kernel and the files that it uses hold, comments aside."""
+    """What one of a kernel's files holds, comments aside."""
 
-    modules: frozenset[str]  # the top-level ones that they import
+    modules: frozenset[str]  # the top-level ones that it imports
     words: frozenset[str]  # names, attributes and keywords
-    suffixes: frozenset[str]
+    suffix: str
 
 
 @dataclass(frozen=True)

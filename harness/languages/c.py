@@ -47,7 +47,7 @@ ctypes with pointers and sizes. Cast half precision to float32 first, and back o
 def is_used(code: Evidence) -> bool:
     builds = "subprocess" in code.modules and bool(code.modules & {"ctypes", "cffi"})
     extension = bool(code.words & {"load_inline", "cpp_sources"})
-    return builds or extension or bool(code.suffixes & {".c", ".cc", ".cpp", ".cxx"})
+    return builds or extension or code.suffix in (".c", ".cc", ".cpp", ".cxx")
 
 
 LANGUAGE = Language(

@@ -75,7 +75,7 @@ LANGUAGE = Language(
     name="cuda",
     label="CUDA C++",
     precedence=50,
-    is_used=lambda code: ".cu" in code.suffixes or bool(code.words & {"cuda_sources", "__global__"}),
+    is_used=lambda code: code.suffix == ".cu" or bool(code.words & {"cuda_sources", "__global__"}),
     devices=("cuda",),
     programs=("nvcc", "ninja", "c++"),
     starter=STARTER,

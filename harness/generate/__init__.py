@@ -1,0 +1,5 @@
+"""A language model writes and repairs kernels. `Judge` is the same judge, for your own agent or training loop."""
+
+from harness.generate.judge import Judge, Judgement
+
+__all__ = ["Judge", "Judgement"]

@@ -1,0 +1,29 @@
+import pytest
+
+from harness.generate.prompts import code_in
+from harness.generate.records import Reply
+
+HEAD, TAIL = "import torch\n", "def relu_kernel_impl(x):\n    return x\n"
+CODE = HEAD + TAIL
+
+
+@pytest.mark.parametrize(
+    ("text", "finish_reason", "code"),
+    [
+        (f"```python\n{CODE}```", "stop", CODE),
+        (f"Sure: ```Python\n{CODE}```".replace("\n", "\r\n"), "stop", CODE),
+        (f"```\n{CODE}", "stop", CODE),
+        (f"```python\n{CODE.rstrip()}```\nDone.", "stop", CODE),
+        (CODE, "stop", CODE),
+        (f"```bash\npip install torch\n```\n```py\n{CODE}```\n```python\nrelu_kernel_impl(x[:3])\n```", "stop", CODE),
+        (f"Was:\n```python\n{CODE}    # old\n```\nNow:\n```python\n{CODE}```", "stop", CODE),
+        (f"```python\n{HEAD}```\nThen:\n```python\n{TAIL}```", "stop", f"{HEAD}\n\n{TAIL}"),
+        (f"<think>```python\n{CODE}```</think>I cannot.", "stop", None),
+        ("```python\ndef relu(x): pass\n```", "stop", "def relu(x): pass\n"),
+        (f"```python\n{CODE}```\nIt works by", "length", CODE),
+        (f"```python\n{CODE}", "length", None),
+        ("relu_kernel_impl is hard to write.", "stop", None),
+    ],
+)
+def test_code_in_a_reply(text, finish_reason, code):
+    assert code_in(Reply(text=text, finish_reason=finish_reason, prompt_tokens=1, reply_tokens=1)) == code
