@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BACKENDS ?= $(wildcard fixtures/backends/triton-*)
+OUT ?= fixtures/artifacts
+
+.PHONY: serve test lint test-postgres test-wheel artifacts system-packages
+
+# The site, its queue and a worker. Options go in ARGS, as in `make serve ARGS="--port 9000"`.
+serve: .venv/installed
+	@exec $(BIN)/opboard serve $(ARGS)
+
+test: .venv/installed-dev system-packages
+	OPBOARD_DATA=.venv/test-data $(BIN)/pytest $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	OPBOARD_DATA=.venv/test-data $(BIN)/mypy
+
+# The site's tests again, on a PostgreSQL server of their own.
+test-postgres: .venv/installed-dev
+	OPBOARD_DATA=.venv/test-data $(BIN)/python -m tests.postgres $(BIN)/pytest tests/leaderboard -m "not stack or database" $(ARGS)
+
+# Builds the wheel, installs it elsewhere, and takes an upload through it to a ranking.
+test-wheel: .venv/installed-dev
+	OPBOARD_DATA=.venv/test-data $(BIN)/pytest tests/packaging/check_wheel.py $(ARGS)
+
+# Measures BACKENDS on this machine's device, through a temporary site, and saves their signed artifacts in OUT.
+artifacts: .venv/installed
+	$(BIN)/python -m fixtures.measure $(OUT) $(BACKENDS)
+
+system-packages:
+	@.ci/install-packages redis-server chromium
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "OpBoard needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip install --disable-pip-version-check --no-compile --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip install --disable-pip-version-check --no-compile --editable '.[dev]'
+	@touch $@ .venv/installed

@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harness.cli import FAILED
+from harness.cli._text import printable
+from harness.errors import InputError
+
+if TYPE_CHECKING:
+    from harness.artifact import Verification
+
+
+def command(
+    path: Annotated[Path, typer.Argument(metavar="RUN.zip", help="An artifact.")],
+    key: Annotated[
+        str | None, typer.Option(help="A public key in hex, a file of keys, or the URL of the site that holds them.")
+    ] = None,
+    site: Annotated[str | None, typer.Option(metavar="URL", help="Check against this site's public keys.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Check an artifact's hashes and signature, and work its scores out again. Needs no GPU or torch."""
+    from harness.artifact import verify_artifact
+    from harness.artifact.keys import is_url, load_keys
+
+    if key is not None and site is not None:
+        raise InputError("give --key or --site, not both")
+    if site is not None and not is_url(site):
+        raise InputError(f"--site takes a URL that starts with https:// or http://, not {site!r}")
+    source = key if site is None else site
+    found = verify_artifact(path, None if source is None else load_keys(source))
+    if as_json:
+        origin = found.artifact and found.artifact.origin
+        report = {
+            "ok": not found.problems,
+            "problems": found.problems,
+            "origin_checked": found.key is not None and not found.problems,
+            "checked_against": source,
+            "signer": found.signer,
+            "origin": origin.model_dump(mode="json") if origin else None,
+        }
+        print(json.dumps(report))
+    else:
+        print("\n".join(map(printable, describe(found, source))))
+    if found.problems:
+        raise typer.Exit(FAILED)
+
+
+def describe(found: "Verification", source: str | None) -> list[str]:
+    from harness.artifact.figures import score_sheet
+    from harness.artifact.signing import key_id
+
+    if found.problems or not found.artifact:
+        return ["NOT VERIFIED", *(f"  {problem}" for problem in found.problems)]
+    run, origin = found.artifact.run, found.artifact.origin
+    lines = [
+        f"{run.backend_name} ({run.backend_hash[:12]}) on {run.environment.board.device}, {run.started:%Y-%m-%d}",
+        "Intact: every file matches the manifest, and every score follows from the raw data.",
+    ]
+    for track, summary in score_sheet(run, found.artifact.scope)["tracks"].items():
+        geomean = f", geomean speedup {summary['geomean']:.2f}x" if summary["geomean"] else ""
+        counts = f"{summary['verified']} of {summary['judged']} ops verified"
+        lines.append(f"  {track:>4}: score {summary['score']:.3f}, {counts}{geomean}")
+    if not origin or not found.signer:
+        return [*lines, "Its origin was not checked: it has no signature, so anyone may have made it."]
+    claim = f"{origin.site} received run {origin.run} from worker {origin.worker}"
+    if not found.key:
+        return [
+            *lines,
+            f"Its origin was not checked. It claims that {claim}, but a key that comes with the zip proves nothing.",
+            "Give --key or --site to check it.",
+        ]
+    holder = f" ({found.key.holder})" if found.key.holder else ""
+    return [*lines, f"Signed by key {key_id(found.signer)}{holder}, checked against {source}: {claim}."]

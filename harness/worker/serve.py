@@ -1,0 +1,284 @@
+"""The worker: it sends heartbeats from the main thread, and takes batches from its RQ queue in another."""
+
+import contextlib
+import logging
+import secrets
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import rq
+from redis import Redis, RedisError
+from rq.job import Job
+from rq.serializers import JSONSerializer
+from rq.timeouts import BaseDeathPenalty
+
+from harness.errors import HarnessError
+from harness.results import DeviceType
+from harness.worker import messages
+from harness.worker.job import REFEREE, Dropped, JobProcess, Reply
+from harness.worker.messages import Batch, Ended, Heartbeat, Judged, Order
+
+log = logging.getLogger("opboard.worker")
+
+# A referee holds most of the GPU's memory, and its lock. An idle worker lets others have them.
+WARM_S = 30
+# With less, a kernel's compiler could fail for want of space, and the kernel would get the blame.
+LEAST_FREE_BYTES = 64 << 20
+
+
+class Worker:
+    def __init__(
+        self,
+        redis: Redis,
+        name: str,
+        device: DeviceType,
+        *,
+        heartbeat_s: float = 2,
+        allow_unconfined: bool = False,
+        referee: str = REFEREE,
+    ) -> None:
+        self.redis, self.name, self.device, self.referee = redis, name, device, referee
+        self.heartbeat_s, self.allow_unconfined = heartbeat_s, allow_unconfined
+        self.session = f"{time.time_ns():016x}{secrets.token_hex(4)}"
+        self.stopping = False
+        self.busy = threading.Lock()  # held by whoever uses the job process
+        self.job: JobProcess | None = None
+        self.batch = ""
+        self.order = Order()
+        self.broken = ""  # why the referee did not start
+        self.connected = True
+        self.used = self.reported = time.monotonic()
+
+    def serve(self) -> None:
+        """Work until SIGINT or SIGTERM. A batch in hand is given back at once, with the ops that are done."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(self, "stopping", True))
+        try:
+            with contextlib.suppress(Dropped):
+                self._warm_up()
+                board = self.environment.board
+                log.info("%s serves %s, torch %s", self.name, board.device, board.torch_minor)
+                threading.Thread(target=self._consume, daemon=True).start()
+                while not self.stopping:
+                    self._beat()
+                    self._pause(self.heartbeat_s)
+                self._beat()
+        finally:
+            self.stopping = True
+            with self.busy:
+                self._cool_down()
+
+    def judge_batch(self, argument: str) -> None:
+        """The RQ job."""
+        batch = Batch.model_validate_json(argument)
+        with self.busy:
+            self.batch, self.reported = batch.id, time.monotonic()
+            log.info("judging %d ops of %r", len(batch.ops), batch.backend_name)
+            self._beat()  # so that the site knows whose batch it was, if this one kills the worker
+            ended = {"token": batch.token, "batch": batch.id}
+            try:
+                self._judge(batch)
+                report = Ended(**ended, outcome="finished")
+            except Dropped as why:
+                report = Ended(**ended, outcome="dropped", reason=str(why)[:500], seconds=self._lap())
+            except Exception as error:
+                report = Ended(**ended, outcome="dropped" if self._trouble() else "fault", reason=str(error)[:500])
+            if report.outcome != "finished":
+                log.warning("gave the batch back: %r", report.reason)
+                self._cool_down()
+                self._beat()  # any trouble must be known before the site sends the next batch
+            with contextlib.suppress(Dropped):
+                self._post(report)
+            self.batch, self.used = "", time.monotonic()
+
+    def _judge(self, batch: Batch) -> None:
+        silent = set(batch.ops)
+        ops = batch.ops
+        # An op that met a fault of ours gets one more try, with a new referee.
+        for last_try in (False, True):
+            job = self._warm_up()
+            self._lap()  # start-up is not the user's time
+            again = []
+            for reply in job.judge(batch.model_copy(update={"ops": ops})):
+                op = reply.results[0].op
+                silent.discard(op)
+                if not last_try and any(result.verdict == "harness_error" for result in reply.results):
+                    again.append(op)
+                    self._lap()
+                else:
+                    self._report(batch, op, reply)
+            if not (ops := tuple(again)):
+                break
+            self._cool_down()
+        for op in silent:  # it has none of the run's tracks
+            self._report(batch, op, Reply())
+
+    def _report(self, batch: Batch, op: str, reply: Reply) -> None:
+        self._watch()
+        self._post(
+            Judged(
+                token=batch.token,
+                op=op,
+                results=reply.results,
+                backend_hash=reply.backend_hash,
+                environment=self.environment,
+                seconds=self._lap(),
+            )
+        )
+
+    def _lap(self) -> float:
+        before, self.reported = self.reported, time.monotonic()
+        return min(self.reported - before, 86_400)
+
+    def _watch(self) -> None:
+        if self.stopping or (self.batch and disk_trouble()):
+            raise Dropped(self._trouble())
+        if self.batch and self.order.drop == self.batch:
+            raise Dropped("the site no longer waits for it")
+
+    def _trouble(self) -> str:
+        return "it was stopped" if self.stopping else disk_trouble() or self.broken
+
+    def _warm_up(self) -> JobProcess:
+        if self.job and self.job.process.poll() is not None:
+            self._cool_down()
+        if not self.job:
+            try:
+                job = JobProcess(self.device, self.referee, self._watch)
+                if not (job.environment.confined or self.allow_unconfined):
+                    job.close()
+                    raise HarnessError("this machine cannot confine a runner, which needs Landlock and seccomp")
+            except (HarnessError, OSError) as error:
+                self.broken = f"its referee does not start: {error}"[:500]
+                raise
+            self.job, self.environment, self.broken = job, job.environment, ""
+        self.used = time.monotonic()
+        return self.job
+
+    def _cool_down(self) -> None:
+        if self.job:
+            self.job.close()
+            self.job = None
+
+    def _idle(self) -> None:
+        with self.busy:
+            rested_s = time.monotonic() - self.used
+            if self.broken and rested_s > self.heartbeat_s and not self.stopping:
+                with contextlib.suppress(HarnessError, OSError, Dropped):
+                    self._warm_up()
+                self.used = time.monotonic()
+            elif rested_s > WARM_S:
+                self._cool_down()
+
+    def _consume(self) -> None:
+        # RQ gives up when Redis goes away at the wrong moment.
+        while not self.stopping:
+            with contextlib.suppress(RedisError):
+                BatchConsumer(self).work(logging_level="CRITICAL")
+            self._pause(self.heartbeat_s)
+
+    def _beat(self) -> None:
+        beat = Heartbeat(
+            name=self.name,
+            session=self.session,
+            environment=self.environment,
+            batch=self.batch,
+            trouble=self._trouble(),
+        )
+        try:
+            self.redis.xadd(messages.HEARTBEATS, {"json": beat.model_dump_json()}, maxlen=1000)
+            answer = self.redis.get(messages.order_key(self.session))
+        except RedisError as error:
+            if self.connected:
+                log.warning("lost the queue, and will keep trying: %s", error)
+            self.connected = False
+            return
+        if not self.connected:
+            log.info("the queue is back")
+        order = Order.model_validate_json(answer) if isinstance(answer, bytes) else Order()
+        if order.refusal and order.refusal != self.order.refusal:
+            log.error("the site gives this worker no work: %s", order.refusal)
+        self.connected, self.order = True, order
+
+    def _post(self, report: Judged | Ended) -> None:
+        while True:
+            with contextlib.suppress(RedisError):
+                self.redis.xadd(messages.REPORTS, {"json": report.model_dump_json()})
+                self._lap()  # nor is waiting for Redis the user's time
+                return
+            if self.stopping:
+                raise Dropped(self._trouble())
+            self._pause(self.heartbeat_s)
+
+    def _pause(self, seconds: float) -> None:
+        # Not an Event: setting one from a signal handler can deadlock.
+        until = time.monotonic() + seconds
+        while not self.stopping and time.monotonic() < until:
+            time.sleep(min(seconds, 0.1))
+
+
+def disk_trouble() -> str:
+    try:
+        full = shutil.disk_usage(tempfile.gettempdir()).free < LEAST_FREE_BYTES
+    except OSError:
+        full = True
+    return "its disk is full" if full else ""
+
+
+class BatchJob(Job):
+    """RQ calls whatever function, callback or webhook a job names. Here a job can only supply an argument."""
+
+    function: Callable[[str], None]
+
+    def restore(self, raw_data: dict[bytes, bytes]) -> None:
+        super().restore({field: raw_data[field] for field in (b"data", b"origin", b"status") if field in raw_data})
+        self.result_ttl, self.failure_ttl, self.timeout = 0, 60, -1
+
+    @property
+    def func(self) -> Callable[[str], None]:
+        return self.function
+
+
+class NoTimeout(BaseDeathPenalty):
+    def setup_death_penalty(self) -> None:
+        """RQ's alarm works in the main thread only. The job process has a limit of its own."""
+
+    def cancel_death_penalty(self) -> None:
+        pass
+
+
+class BatchConsumer(rq.SimpleWorker):
+    death_penalty_class = NoTimeout
+    max_connection_wait_time = 2.0
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        super().__init__(
+            messages.queue_name(worker.session),
+            connection=worker.redis,
+            serializer=JSONSerializer,
+            job_class=BatchJob,
+            worker_ttl=17,  # RQ then waits 2 s at a time for a job
+            prepare_for_work=False,
+            exception_handlers=lambda job, *raised: log.error("job %r is not a batch", job.id, exc_info=raised),
+        )
+
+    def execute_job(self, job: Job, queue: rq.Queue) -> None:
+        assert isinstance(job, BatchJob)
+        job.function = self.worker.judge_batch
+        super().execute_job(job, queue)
+
+    def heartbeat(self, *args: Any, **kwargs: Any) -> None:
+        self.worker._idle()
+        super().heartbeat(*args, **kwargs)
+
+    def subscribe(self) -> None:
+        """The site's orders come with heartbeats."""
+
+    def _install_signal_handlers(self) -> None:
+        """The main thread has them."""

@@ -1,0 +1,50 @@
+import pytest
+
+from harness.artifact.compare import compare_runs
+from tests.toy import toy_backend, toy_environment, toy_result, toy_run
+
+OP = "relu.default"
+BACKEND = toy_backend(ops=[OP])
+
+
+def outcome(published, measured, device="Toy device"):
+    [row] = compare_runs(toy_run(BACKEND, [published]), toy_run(BACKEND, [measured], toy_environment(device)))
+    return row.outcome
+
+
+def with_timing(result, **changes):
+    return result.model_copy(update={"timings": (result.timings[0].model_copy(update=changes),)})
+
+
+@pytest.mark.parametrize(
+    ("published", "measured", "same_device", "other_device"),
+    [
+        ({"speedup": 1.25}, {"speedup": 1.2}, "confirmed", "not comparable"),
+        ({"speedup": 2.5}, {"speedup": 1.2}, "differs", "not comparable"),
+        ({"speedup": 0.5}, {"speedup": 1.2}, "differs", "not comparable"),
+        ({"verdict": "wrong"}, {"verdict": "wrong"}, "confirmed", "confirmed"),
+        ({}, {"verdict": "wrong"}, "differs", "not comparable"),
+        ({}, {"verdict": "fallback"}, "differs", "not comparable"),
+        ({}, {"verdict": "not_implemented"}, "differs", "not comparable"),
+        ({}, {"verdict": "needs_gpu"}, "not comparable", "not comparable"),
+        ({}, {"verdict": "harness_error"}, "not comparable", "not comparable"),
+    ],
+)
+def test_outcomes(published, measured, same_device, other_device):
+    pair = toy_result(OP, **published), toy_result(OP, **measured)
+    assert (outcome(*pair), outcome(*pair, "Another device")) == (same_device, other_device)
+
+
+def test_invented_scatter_does_not_excuse_an_invented_time():
+    invented = with_timing(toy_result(OP), kernel_rounds_us=(300.0, 400.0, 5000.0, 9000.0))
+    assert outcome(invented, toy_result(OP)) == "differs"
+
+
+def test_leaving_out_a_shape_or_a_case_is_found():
+    honest = toy_result(OP)
+    assert outcome(honest, honest.model_copy(update={"timings": honest.timings * 2})) == "differs"
+    assert outcome(honest.model_copy(update={"cases": honest.cases[:1]}), honest) == "differs"
+
+
+def test_a_time_that_is_withheld_here_confirms_nothing():
+    assert outcome(toy_result(OP), with_timing(toy_result(OP), withheld="under the floor")) == "not comparable"
