@@ -13,5 +13,7 @@ class LeaderboardConfig(AppConfig):
     name = "leaderboard"
 
     def ready(self) -> None:
+        from leaderboard import checks  # noqa: F401  (registers them)
+
         # So that `migrate` is all that a new database needs.
         post_migrate.connect(create_cache_table, sender=self)

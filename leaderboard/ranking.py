@@ -97,7 +97,7 @@ def rank_backends(board: Board) -> None:
         rows = list(standings.values_list("pk", "rank", "score"))
         ranks = places([score for _, _, score in rows])
         store("Standing", "rank", {pk: new for (pk, old, _), new in zip(rows, ranks, strict=True) if new != old})
-    board.backends = board.runs.filter(current=True).count()
+        board.backends[track] = len(rows)
     board.save(update_fields=["backends"])
 
 

@@ -2,6 +2,7 @@ import hashlib
 import io
 import uuid
 import zipfile
+from collections import Counter
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -14,7 +15,7 @@ from django.utils import timezone
 from harness.backend import Backend as Source
 from leaderboard import text
 
-LICENCES = ("MIT", "Apache-2.0", "BSD-3-Clause", "BSD-2-Clause", "ISC", "MPL-2.0", "CC0-1.0", "Unlicense")
+LICENCES = ("MIT", "Apache-2.0", "BSD-3-Clause", "BSD-2-Clause", "ISC", "MPL-2.0", "LGPL-3.0", "GPL-3.0", "CC0-1.0", "Unlicense")
 
 
 class BackendManager(models.Manager["Backend"]):
@@ -27,6 +28,7 @@ class BackendManager(models.Manager["Backend"]):
             slug=text.slug(name),
             hash=source.hash,
             licence=text.line(licence, 40),
+            languages=[name for name, _ in Counter(k.language for k in source.kernels.values()).most_common()],
             author=text.line(source.meta.author, 120),
             model=text.line(source.meta.model, 80),
             attempts=source.meta.attempts,
@@ -75,6 +77,7 @@ class Backend(models.Model):
     licence = models.CharField(max_length=40)
     uploaded = models.DateTimeField(default=timezone.now)
     source = models.FileField(blank=True)  # the clean zip; empty once purged
+    languages = models.JSONField(default=list)  # the commonest first
     # As stated by the submitter.
     author = models.CharField(max_length=120, blank=True)
     model = models.CharField(max_length=80, blank=True)

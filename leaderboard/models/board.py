@@ -51,7 +51,7 @@ class Board(models.Model):
     protocol_version = models.IntegerField()
     torch_minor = models.CharField(max_length=32)
     created = models.DateTimeField(default=timezone.now)
-    backends = models.PositiveIntegerField(default=0)  # how many rank; kept by `ranking`
+    backends = models.JSONField(default=dict)  # how many rank on each track; kept by `ranking`
 
     objects: ClassVar[BoardManager] = BoardManager()
 

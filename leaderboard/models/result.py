@@ -1,3 +1,4 @@
+import statistics
 import zlib
 from typing import Self
 
@@ -28,6 +29,9 @@ class Result(models.Model):
     low = models.FloatField(null=True)
     high = models.FloatField(null=True)
     held = models.BooleanField(default=False)
+    second = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
+    call_speedup = models.FloatField(null=True)
+    roofline = models.FloatField(null=True)  # the mean share over its shapes
     # Kept by `ranking`: whether its run ranks, and where this result stands among the op's timed ones.
     current = models.BooleanField(default=False)
     rank = models.PositiveIntegerField(null=True)
@@ -54,18 +58,27 @@ class Result(models.Model):
         self.passed, self.total, self.kinds = record.passed, record.total, record.by_kind()
         self.pass_rate = record.passed / record.total if record.total else 0
         self.speedup, self.low, self.high = scores.speedup(record, device) or (None, None, None)
+        called = scores.speedup_over(record.call_timings, device)
+        self.call_speedup = called.value if called else None
+        shares = [share for timing in record.timings if (share := scores.roofline_share(timing, device))]
+        self.roofline = statistics.fmean(shares) if shares and self.speedup else None
         return self
 
     def hold_if_fast(self) -> None:
         if self.speedup and self.speedup > SECOND_RUN_ABOVE:
-            self.held, self.speedup, self.low, self.high = True, None, None, None
+            self.held = True
+            self.speedup = self.low = self.high = self.call_speedup = self.roofline = None
 
-    def settle(self, second: results.OpResult, device: results.DeviceType) -> None:
+    def settle(self, second: "Result", device: results.DeviceType) -> None:
         """Let the worse of its two runs count. A second run that judged nothing leaves it held."""
         if second.verdict not in results.UNJUDGED:
-            self.take(worse(self.record, second, device), device)
-            self.held = False
-            self.save()
+            self.held, self.second = False, second
+            self.take(self.counted(device), device).save()
+
+    def counted(self, device: results.DeviceType) -> results.OpResult:
+        """The record behind its figures."""
+        records = [self.record, self.second.record] if self.second else [self.record]
+        return min(records, key=lambda record: scores.entry(record, device).speedup or 0)
 
     @property
     def record(self) -> results.OpResult:
@@ -74,10 +87,6 @@ class Result(models.Model):
     @property
     def entry(self) -> scores.Entry:
         return scores.Entry(self.op, self.verdict, self.passed, self.total, self.speedup)  # type: ignore[arg-type]
-
-
-def worse(first: results.OpResult, second: results.OpResult, device: results.DeviceType) -> results.OpResult:
-    return min(first, second, key=lambda record: scores.entry(record, device).speedup or 0)
 
 
 class Evidence(models.Model):

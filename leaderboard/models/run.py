@@ -202,7 +202,7 @@ class Run(models.Model):
             self.results.all().delete()
             self._store(record.results)
             if self.purpose == "second" and self.parent:
-                self.parent._settle(record.results)
+                self.parent._settle(self)
             else:
                 self._summarise()
                 if self.purpose != "import":
@@ -295,8 +295,8 @@ class Run(models.Model):
             Evidence(result=row, packed=Evidence.pack(record)) for row, record in zip(rows, fresh.values(), strict=True)
         )
 
-    def _settle(self, records: Iterable[results.OpResult]) -> None:
-        seconds = {(record.op, str(record.track)): record for record in records}
+    def _settle(self, second_run: "Run") -> None:
+        seconds = {(row.op, row.track): row for row in second_run.results.select_related("evidence")}
         for result in self.results.filter(held=True).select_related("evidence"):
             if second := seconds.get((result.op, result.track)):
                 result.settle(second, self.board.kind)

@@ -1,12 +1,95 @@
 from django.contrib.auth import login
+from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import cache_control, never_cache
+from django.views.decorators.http import require_GET, require_http_methods, require_POST, require_safe
 
+from harness.errors import InputError
+from leaderboard.listings import boards, runs
 from leaderboard.models import User
+from leaderboard.views.base import Paged, PageNumber, Scoped, SignedIn, read_query, show, site_url
+from leaderboard.views.errors import refusal
+
+MOST_TOKENS = 20
 
 
+class ProfileQuery(Paged):
+    entries_page: PageNumber = 1
+
+
+@require_GET
+@never_cache
 def sign_in_link(request: HttpRequest, link: str) -> HttpResponse:
-    if not (user := User.objects.for_link(link)):
-        raise Http404
-    login(request, user)
-    return redirect("/")
+    if user := User.objects.for_link(link):
+        login(request, user)
+    elif not request.user.is_authenticated:
+        return refusal(request, 403, "This link has been used or has expired. `opboard serve` prints a new one.")
+    return redirect("leaderboard")
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@login_required
+@never_cache
+def account(request: SignedIn) -> HttpResponseBase:
+    """A new token is shown in the answer to its form, so that it is never kept in a session."""
+    user, secret = request.user, None
+    if request.method == "POST":
+        if user.tokens.count() >= MOST_TOKENS:
+            raise InputError(f"you have {MOST_TOKENS} tokens: revoke one first")
+        secret = user.new_token(request.POST.get("name", "").strip() or "unnamed")
+    listing = runs.run_list(user.runs.all())
+    context = {
+        "secret": secret,
+        "site": site_url(request),
+        "tokens": user.tokens.order_by("-pk"),
+        "usage": user.usage(),
+        "page": listing.page(read_query(request, Paged).page, 25),
+    }
+    return show(request, "account.html", context, runs=listing)
+
+
+@require_POST
+@login_required
+def revoke_token(request: SignedIn, pk: int) -> HttpResponse:
+    get_object_or_404(request.user.tokens, pk=pk).delete()
+    return redirect("account")
+
+
+@require_safe
+def profile(request: HttpRequest, username: str, slug: str = "") -> HttpResponseBase:
+    """A user's backends, or with `slug` the versions of one."""
+    user, query = runs.find_user(username), read_query(request, ProfileQuery)
+    entries, history = runs.entries(user, slug), runs.public_runs(owner=username, backend=slug)
+    context = {
+        "profile": user,
+        "entries": entries.page(query.entries_page, 20),
+        "page": history.page(query.page, 25),
+        "site": site_url(request),
+    }
+    if slug:
+        if not (latest := history.page(1, 1).rows):
+            raise Http404("This user has no public backend of that name.")
+        context["latest"] = latest[0]
+    return show(request, "profile.html", context, standings=entries, runs=history)
+
+
+@require_safe
+@cache_control(max_age=300)
+def badge(request: HttpRequest, username: str, slug: str) -> HttpResponse:
+    """Always an image, since a README cannot show an error. It says no more of a hidden backend than of a missing one."""
+    query = read_query(request, Scoped)
+    user = User.objects.filter(username=username).first()
+    order = [board.slug for board in boards.every_board()]
+    entries = [
+        row
+        for row in (runs.entries(user, slug) if user else ())
+        if query.board in ("", row.board) and query.track in (None, row.track)
+    ]
+    entry = min(entries, key=lambda row: (order.index(row.board), row.track), default=None)
+    left = f"OpBoard {entry.device.removeprefix('NVIDIA ')[:32]} {entry.track}" if entry else "OpBoard"
+    right = f"#{entry.rank} · score {entry.score:.3f}" if entry else "not ranked"
+    widths = [round(6.6 * len(words)) + 14 for words in (left, right)]
+    context = {"left": left, "right": right, "widths": widths, "width": sum(widths), "ranked": entry}
+    return render(request, "badge.svg", context, content_type="image/svg+xml")

@@ -1,0 +1,113 @@
+"""Plotly figures, as the JSON that plotly.js reads. static/charts.js adds the colours of the reader's theme."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+from harness import scores
+from leaderboard.listings.boards import BackendRow
+from leaderboard.listings.ops import RecordRow
+from leaderboard.listings.results import TimingRow
+
+Figure = dict[str, Any]
+MOST_CURVES = 6
+PERCENT = {"tickformat": ".0~%", "rangemode": "tozero"}
+TIMES = {"ticksuffix": "×", "hoverformat": ".2f"}
+HOVER = "%{text}<br>%{x}, %{y}<extra></extra>"
+
+
+def plain(text: str) -> str:
+    """Plotly reads tags, and links, in every label."""
+    return html.escape(text, quote=False).replace("%{", "%\u200b{")
+
+
+def label(name: str) -> str:
+    return plain(name if len(name) <= 24 else name[:23] + "…")
+
+
+def figure(data: list[Figure], x: Figure, y: Figure, eager: str = "", **layout: Any) -> Figure:
+    """`eager` names the axis on which a line marks eager's speed."""
+    across = {"x": "y", "y": "x"}.get(eager)
+    line = {"type": "line", f"{eager}0": 1, f"{eager}1": 1, f"{across}ref": "paper", f"{across}0": 0, f"{across}1": 1}
+    line["label"] = {"text": "eager", "textposition": "end", "textangle": 0, "xanchor": "right", "yanchor": "bottom"}
+    return {"data": data, "layout": {"xaxis": x, "yaxis": y, "shapes": [line] if eager else [], **layout}}
+
+
+def axis(title: str, style: Figure, **more: Any) -> Figure:
+    return {"title": {"text": title}, **style, **more}
+
+
+def coverage_against_speedup(rows: Sequence[BackendRow]) -> Figure | None:
+    def points(group: Sequence[BackendRow], **style: Any) -> Figure:
+        return {
+            "x": [row.coverage for row in group],
+            "y": [row.geomean for row in group],
+            "text": [plain(f"{row.backend} by {row.owner}") for row in group],
+            "mode": "markers",
+            "cliponaxis": False,
+            "hovertemplate": HOVER,
+            **style,
+        }
+
+    if not (timed := [row for row in rows if row.geomean]):
+        return None
+    # The first few have the colours of their curves beside this plot.
+    data = [points([row], name=label(row.backend), marker={"size": 11}) for row in timed[:MOST_CURVES]]
+    data.append(points(timed[MOST_CURVES:], name="others", marker={"size": 7, "color": "#8a919c"}))
+    x = axis("Coverage", PERCENT, hoverformat=".1%")
+    return figure(data, x, axis("Geomean speedup", TIMES, rangemode="tozero"), eager="y")
+
+
+def fast_p_curves(rows: Sequence[BackendRow]) -> Figure | None:
+    data = [
+        {
+            "x": scores.FAST_P,
+            "y": list(row.fast_p.values()),
+            "name": label(row.backend),
+            "text": plain(f"{row.backend} by {row.owner}"),
+            "mode": "lines+markers",
+            "hovertemplate": HOVER,
+        }
+        for row in [row for row in rows if row.geomean][:MOST_CURVES]
+    ]
+    x = axis("Speedup p", TIMES, tickvals=scores.FAST_P)
+    return figure(data, x, axis("Ops faster than p", PERCENT, hoverformat=".1%"), eager="x") if data else None
+
+
+def speedup_by_shape(rows: Sequence[TimingRow], shapes: Sequence[str]) -> Figure | None:
+    data = [
+        {
+            "type": "bar",
+            "x": [f"Shape {shapes.index(row.shape) + 1}" for row in rows if row.run == run],
+            "y": [row.speedup for row in rows if row.run == run],
+            "name": label(name),
+            "hovertext": plain(name),
+            "hovertemplate": "%{hovertext}<br>%{x}, %{y}<extra></extra>",
+        }
+        for run, name in dict.fromkeys((row.run, row.backend) for row in rows)
+    ]
+    return figure(data, {}, axis("Speedup", TIMES), eager="y", bargap=0.4) if data else None
+
+
+def record_over_time(latest_first: Sequence[RecordRow]) -> Figure | None:
+    rows = sorted(reversed(latest_first), key=lambda row: row.since)
+    trace = {
+        "x": [f"{row.since:%Y-%m-%d %H:%M:%S}" for row in rows],
+        "y": [row.speedup for row in rows],
+        "text": [plain(f"{row.backend} by {row.owner}") for row in rows],
+        "mode": "lines+markers",
+        "line": {"shape": "hv"},
+        "hovertemplate": HOVER,
+    }
+    # Left to itself, Plotly spreads a single moment over two milliseconds.
+    x: Figure = {"type": "date", "hoverformat": "%e %b %Y %H:%M"}
+    if rows and trace["x"][0] == trace["x"][-1]:  # type: ignore[index]
+        x |= {"tickvals": [rows[0].since.strftime("%Y-%m-%d %H:%M:%S")], "tickformat": "%e %b %Y"}
+    return figure([trace], x, axis("Speedup", TIMES, rangemode="tozero"), eager="y", showlegend=False) if rows else None
+
+
+def correct_by_attempt(shares: Sequence[float]) -> Figure | None:
+    attempts = list(range(1, len(shares) + 1))
+    trace = {"x": attempts, "y": shares, "mode": "lines+markers", "hovertemplate": "attempt %{x}: %{y}<extra></extra>"}
+    x = axis("Attempts", {}, dtick=max(1, len(shares) // 10))
+    return figure([trace], x, axis("Ops correct", PERCENT, range=[0, 1.04]), showlegend=False) if shares else None

@@ -1,0 +1,1 @@
+"""Every table, as typed rows. Pages, the API and downloads all show these, so they cannot disagree."""

@@ -1,0 +1,157 @@
+"""Boards, and the backends that rank on one."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+from django.db.models import QuerySet
+from django.http import Http404
+from pydantic import BaseModel, BeforeValidator
+
+from harness import scores
+from harness.results import TRACKS, DeviceType, Track
+from harness.suite.index import Suite, load_suite
+from leaderboard.listings.base import From, Listing
+from leaderboard.models import Board, Standing, Worker
+
+Sort = Literal["score", "coverage", "pass_rate", "geomean", "fast_1"]
+Order = Literal["desc", "asc"]
+
+
+def every_board() -> list[Board]:
+    """The one that a visitor most likely wants comes first."""
+
+    def appeal(board: Board) -> tuple[object, ...]:
+        most = max(board.backends.values(), default=0)
+        return (most > 0, board.kind == "cuda", board.is_current, board.suite_version, most, board.pk)
+
+    return sorted(Board.objects.all(), key=appeal, reverse=True)
+
+
+@dataclass
+class Scope:
+    """A board and a track. A new site has no board yet."""
+
+    board: Board | None
+    track: Track
+    boards: list[Board]
+
+    @classmethod
+    def find(cls, slug: str | None, track: Track | None) -> "Scope":
+        boards = every_board()
+        board = next((board for board in boards if not slug or board.slug == slug), None)
+        if slug and not board:
+            raise Http404("There is no such board.")
+        used = (name for name in TRACKS if board and board.backends.get(name))
+        return cls(board, track or next(used, TRACKS[0]), boards)
+
+    @cached_property
+    def suite(self) -> Suite:
+        return self.board.suite if self.board else load_suite()
+
+    @cached_property
+    def query(self) -> str:
+        return urlencode({"board": self.board.slug if self.board else "", "track": self.track})
+
+    @property
+    def device_type(self) -> DeviceType:
+        return self.board.kind if self.board else "cuda"
+
+    @property
+    def devices(self) -> list[Board]:
+        """The first board of each device."""
+        first: dict[str, Board] = {}
+        for board in self.boards:
+            first.setdefault(board.device, board)
+        return list(first.values())
+
+    @property
+    def editions(self) -> list[Board]:
+        return [board for board in self.boards if self.board and board.device == self.board.device]
+
+
+class BoardRow(BaseModel):
+    slug: str
+    device: str
+    device_type: str
+    suite_version: int
+    suite_hash: str
+    protocol_version: int
+    torch: str
+    backends: dict[str, int]
+    workers: int
+    accepts_uploads: bool
+
+
+def board_rows() -> list[BoardRow]:
+    workers = list(Worker.objects.all())
+    return [
+        BoardRow(
+            **board.record.model_dump(exclude={"torch_minor"}),
+            slug=board.slug,
+            torch=board.torch_minor,
+            backends=board.backends,
+            workers=sum(worker.alive for worker in workers if worker.board_id == board.pk),
+            accepts_uploads=board.is_current and any(worker.board_id == board.pk for worker in workers),
+        )
+        for board in every_board()
+    ]
+
+
+def by_threshold(shares: Any) -> Any:
+    return dict(zip(map(str, scores.FAST_P), shares, strict=True)) if isinstance(shares, list) else shares
+
+
+class Figures(BaseModel):
+    """A backend on one track."""
+
+    rank: int | None
+    track: str
+    score: float
+    coverage: float
+    pass_rate: float
+    geomean: Annotated[float | None, BeforeValidator(lambda value: value or None)]
+    fast_1: float
+    fast_p: Annotated[dict[str, float], BeforeValidator(by_threshold)]
+    verified: int
+    judged: int
+
+
+class BackendRow(Figures):
+    """Eager's row has no run."""
+
+    backend: Annotated[str, From("run__backend__name")]
+    slug: Annotated[str, From("run__backend__slug")] = ""
+    owner: Annotated[str, From("run__owner__username")] = ""
+    run: int | None = None
+    model: str = ""
+    languages: Annotated[list[str], From("run__backend__languages")] = []
+    older_versions: Annotated[int, From("run__older_versions")] = 0
+    shipped: Annotated[bool, From("run__shipped")] = False
+    confined: Annotated[bool, From("run__confined")] = True
+    finished: Annotated[datetime | None, From("run__finished")] = None
+
+
+def standings(scope: Scope) -> QuerySet[Standing]:
+    return Standing.objects.filter(board=scope.board, track=scope.track, rank__isnull=False)
+
+
+def leaderboard(scope: Scope, sort: Sort = "score", order: Order = "desc", model: str = "") -> Listing[BackendRow]:
+    rows = standings(scope).filter(model=model) if model else standings(scope)
+    return Listing.query(BackendRow, rows.order_by(*((f"-{sort}", "pk") if order == "desc" else (sort, "-pk"))))
+
+
+def stated_models(scope: Scope) -> list[str]:
+    return list(standings(scope).filter(model__gt="").order_by("model").values_list("model", flat=True).distinct()[:200])
+
+
+def eager(scope: Scope) -> BackendRow:
+    entries = [scores.Entry(op, "verified", 1, 1, 1.0) for op in scope.suite.timed(scope.track)]
+    standing = Standing(track=scope.track).take(scores.summarise(entries, scope.suite, scope.track))
+    return BackendRow(backend="PyTorch eager", **{name: getattr(standing, name) for name in Figures.model_fields})
+
+
+def with_eager(rows: list[BackendRow], scope: Scope, sort: Sort, order: Order) -> list[BackendRow]:
+    return sorted([eager(scope), *rows], key=lambda row: getattr(row, sort) or 0, reverse=order == "desc")

@@ -1,0 +1,174 @@
+"""Lists of runs, and the tables of one run or two."""
+
+import hashlib
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.db.models import QuerySet
+from django.http import Http404
+from pydantic import BaseModel
+
+from harness import scores
+from harness.results import FAILING, TRACKS, Track
+from leaderboard.listings.base import From, Listing
+from leaderboard.listings.boards import Figures
+from leaderboard.listings.results import ResultRow
+from leaderboard.models import Result, Run, Standing, User
+
+
+def readable_run(user: Any, pk: int) -> Run:
+    """A run that is hidden from this user looks like one that does not exist."""
+    run = Run.objects.select_related("owner", "board", "backend").filter(pk=pk).first()
+    if run is None or not run.readable_by(user):
+        raise Http404("There is no such run, or it is private or withdrawn.")
+    return run
+
+
+def readable_source(user: Any, pk: int) -> Run:
+    run = readable_run(user, pk)
+    if run.purged:
+        raise Http404("This run was purged.")
+    return run
+
+
+def find_result(run: Run, op: str, track: str) -> Result:
+    found = run.results.select_related("evidence", "kernel", "second__evidence").filter(op=op, track=track).first()
+    if found is None:
+        raise Http404("This run has no result for that op and track.")
+    return found
+
+
+def find_user(name: str) -> User:
+    if user := User.objects.filter(username=name).first():
+        return user
+    raise Http404("There is no such user.")
+
+
+class RunRow(BaseModel):
+    id: int
+    backend: Annotated[str, From("backend__name")]
+    slug: Annotated[str, From("backend__slug")]
+    hash: Annotated[str, From("backend__hash")]
+    owner: Annotated[str, From("owner__username")]
+    board: Annotated[str, From("board__slug")]
+    device: Annotated[str, From("board__device")]
+    licence: Annotated[str, From("backend__licence")]
+    author: Annotated[str, From("backend__author")]
+    model: Annotated[str, From("backend__model")]
+    purpose: str
+    status: str
+    current: bool
+    private: bool
+    withdrawn: bool
+    disqualified: str
+    shipped: bool
+    created: datetime
+    finished: datetime | None
+    seconds: float
+
+
+def run_list(runs: QuerySet[Run]) -> Listing[RunRow]:
+    return Listing.query(RunRow, runs.order_by("-pk"))
+
+
+def public_runs(board: str = "", owner: str = "", backend: str = "") -> Listing[RunRow]:
+    given = {"board__slug": board, "owner__username": owner, "backend__slug": backend}
+    return run_list(Run.objects.public().filter(**{lookup: value for lookup, value in given.items() if value}))
+
+
+class EntryRow(Figures):
+    """Where one of a user's backends stands."""
+
+    backend: Annotated[str, From("run__backend__name")]
+    slug: Annotated[str, From("run__backend__slug")]
+    run: int
+    board: Annotated[str, From("board__slug")]
+    device: Annotated[str, From("board__device")]
+
+
+def entries(user: User, backend: str = "") -> Listing[EntryRow]:
+    runs = user.runs.ranked().filter(backend__slug=backend) if backend else user.runs.ranked()
+    return Listing.query(EntryRow, Standing.objects.filter(run__in=runs).order_by("-run", "track"))
+
+
+def figures(run: Run) -> list[Figures]:
+    return sorted(Listing.query(Figures, run.standings.all()), key=lambda row: TRACKS.index(row.track))
+
+
+def results(run: Run, **only: Any) -> Listing[ResultRow]:
+    return Listing.query(ResultRow, run.results.filter(**only).order_by("op", "track"))
+
+
+def near_misses(run: Run) -> Listing[ResultRow]:
+    """The ops that are one kind of case away from verified."""
+    wrong = run.results.filter(verdict="wrong", passed__gt=0).values_list("pk", "kinds")
+    return results(run, pk__in=[pk for pk, kinds in wrong if sum(passed < n for passed, n in kinds.values()) == 1])
+
+
+def failing(run: Run) -> QuerySet[Result]:
+    return run.results.filter(verdict__in=FAILING).select_related("evidence", "second__evidence").order_by("op", "track")
+
+
+class FileRow(BaseModel):
+    path: str
+    bytes: int
+
+
+def files(run: Run) -> list[FileRow]:
+    with run.backend.archive() as archive:
+        return [FileRow(path=entry.filename, bytes=entry.file_size) for entry in archive.infolist()]
+
+
+class SourceFile(BaseModel):
+    path: str
+    sha256: str
+    text: str
+
+
+def source_file(run: Run, path: str) -> SourceFile:
+    try:
+        content = run.backend.files([path])[path]
+    except KeyError:
+        raise Http404("This backend has no such file.") from None
+    return SourceFile(path=path, sha256=hashlib.sha256(content).hexdigest(), text=content.decode(errors="replace"))
+
+
+class ComparisonRow(BaseModel):
+    """`faster` is None where the two cannot be compared, and "tie" where their intervals overlap."""
+
+    op: str
+    a_verdict: str | None
+    b_verdict: str | None
+    a_speedup: float | None
+    b_speedup: float | None
+    b_over_a: float | None
+    faster: Literal["a", "b", "tie"] | None
+    same_kernel: bool
+
+
+def comparison(a: Run, b: Run, track: Track) -> Listing[ComparisonRow]:
+    def side(run: Run) -> dict[str, tuple[str | None, str | None, scores.Speedup | None]]:
+        columns = ("op", "verdict", "kernel__fingerprint", "speedup", "low", "high")
+        rows = run.results.filter(track=track).values_list(*columns)
+        return {op: (verdict, code, scores.Speedup(*timed) if timed[0] else None) for op, verdict, code, *timed in rows}
+
+    def row(op: str) -> ComparisonRow:
+        (a_verdict, a_code, a_timed), (b_verdict, b_code, b_timed) = (s.get(op, (None, None, None)) for s in sides)
+        ratio, faster = None, None
+        if a_timed and b_timed and a.board_id == b.board_id:
+            ratio = b_timed.value / a_timed.value
+            faster = {(1, 2): "a", (2, 1): "b"}.get(tuple(scores.ranks([a_timed, b_timed])), "tie")  # type: ignore[arg-type]
+        return ComparisonRow(
+            op=op,
+            a_verdict=a_verdict,
+            b_verdict=b_verdict,
+            a_speedup=a_timed.value if a_timed else None,
+            b_speedup=b_timed.value if b_timed else None,
+            b_over_a=ratio,
+            faster=faster,
+            same_kernel=a_code == b_code,
+        )
+
+    sides = side(a), side(b)
+    shared = sides[0].keys() & sides[1].keys()
+    return Listing(ComparisonRow, sorted({*sides[0], *sides[1]}, key=lambda op: (op not in shared, op)), row)

@@ -1,0 +1,68 @@
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError, CommandParser
+from django.db import transaction
+
+from harness.artifact import Artifact, read_artifact, verify_artifact
+from harness.artifact.keys import load_keys
+from harness.artifact.signing import Key
+from harness.errors import InputError
+from harness.suite.index import load_suite
+from leaderboard import text
+from leaderboard.models import PublicKey, Run
+
+
+class Checked(NamedTuple):
+    path: Path
+    artifact: Artifact
+    key: Key | None
+
+
+class Command(BaseCommand):
+    help = "Put artifacts that were measured elsewhere on their boards. Importing one twice changes nothing."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("paths", nargs="*", type=Path, metavar="RUN.zip")
+        trust = parser.add_mutually_exclusive_group(required=True)
+        trust.add_argument("--key", help="who must have signed them: a key in hex, a file of keys, or a site's URL")
+        trust.add_argument("--unchecked", action="store_true", help="vouch for them yourself")
+        trust.add_argument("--shipped", action="store_true", help="import the results that come with opboard")
+
+    def handle(self, paths: list[Path], key: str | None, shipped: bool, **options: Any) -> None:
+        if bool(paths) == shipped:
+            raise CommandError("Give artifacts, or --shipped alone.")
+        if shipped:
+            folder = settings.FIXTURES_DIR / "artifacts"
+            paths, key = sorted(folder.glob("*.zip")), str(folder)
+        try:
+            keys = load_keys(key) if key is not None and paths else None
+            fresh = [checked for path in paths if (checked := check(path, keys))]
+            # In the order that they ran, so that a second run finds its first.
+            for checked in sorted(fresh, key=lambda checked: checked.artifact.run.started.timestamp()):
+                store(checked, shipped)
+        except InputError as error:
+            raise CommandError(str(error)) from None
+        if options["verbosity"]:
+            self.stdout.write(f"Imported {len(fresh)} artifacts; {len(paths) - len(fresh)} were here already.")
+
+
+def check(path: Path, keys: list[Key] | None) -> Checked | None:
+    artifact = read_artifact(path)
+    if Run.objects.filter(secret=artifact.run.plan.secret).exists():
+        return None
+    found = verify_artifact(path, keys)
+    if found.problems:
+        raise InputError(f"{path} does not verify: {'; '.join(found.problems[:3])}")
+    return Checked(path, artifact, found.key)
+
+
+@transaction.atomic
+def store(checked: Checked, shipped: bool) -> None:
+    path, artifact, key = checked
+    suite = load_suite() if artifact.scope.hash == load_suite().hash else artifact.scope.suite(load_suite())
+    Run.objects.import_artifact(artifact.run, artifact.backend, path.read_bytes(), shipped, suite)
+    if key and artifact.origin:
+        holder = "the OpBoard project, for its shipped results" if shipped else f"imported from {artifact.origin.site}"
+        PublicKey.objects.get_or_create(public_key=key.public_key, defaults={"holder": text.line(holder, 200)})

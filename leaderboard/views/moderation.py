@@ -1,0 +1,65 @@
+from typing import cast, get_args
+
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect
+from django.views.decorators.http import require_POST, require_safe
+
+from leaderboard.listings import moderation, runs
+from leaderboard.models import Action, Report
+from leaderboard.models.moderation import RunVerb, UserVerb
+from leaderboard.views.base import Paged, PageNumber, SignedIn, read_query, show
+
+
+class DeskQuery(Paged):
+    actions_page: PageNumber = 1
+
+
+@require_POST
+@login_required
+def act_on_run(request: SignedIn, pk: int, verb: str) -> HttpResponse:
+    if verb not in get_args(RunVerb):
+        raise Http404
+    run = runs.readable_run(request.user, pk)
+    return redirect(Action.objects.on_run(request.user, cast(RunVerb, verb), run, request.POST.get("reason", "")))
+
+
+@require_POST
+@login_required
+def act_on_user(request: SignedIn, username: str, verb: str) -> HttpResponse:
+    if verb not in get_args(UserVerb):
+        raise Http404
+    user = runs.find_user(username)
+    Action.objects.on_user(request.user, cast(UserVerb, verb), user, request.POST.get("reason", ""))
+    return redirect(user)
+
+
+@require_POST
+@login_required
+def report(request: SignedIn, pk: int) -> HttpResponse:
+    run = runs.readable_run(request.user, pk)
+    Report.objects.file(request.user, run, request.POST.get("op", ""), request.POST.get("reason", ""))
+    messages.success(request, "Thank you. Staff will look at your report.")
+    return redirect(run)
+
+
+@require_safe
+@login_required
+def desk(request: SignedIn) -> HttpResponseBase:
+    if not request.user.is_staff:
+        raise PermissionDenied
+    query, reports, actions = read_query(request, DeskQuery), moderation.open_reports(), moderation.actions()
+    context = {"page": reports.page(query.page, 25), "actions": actions.page(query.actions_page, 25)}
+    return show(request, "moderation.html", context, reports=reports, actions=actions)
+
+
+@require_POST
+@login_required
+def close_report(request: SignedIn, pk: int) -> HttpResponse:
+    if not request.user.is_staff:
+        raise PermissionDenied
+    Report.objects.filter(pk=get_object_or_404(Report, pk=pk).pk).update(closed=True)
+    return redirect("moderation")

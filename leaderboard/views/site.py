@@ -1,0 +1,47 @@
+"""Pages about the site itself."""
+
+from django.db import DatabaseError, connection
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from harness import scores
+from harness.results import PROTOCOL_VERSION
+from harness.suite.index import load_suite
+from leaderboard import queue
+from leaderboard.listings import progress
+from leaderboard.listings.base import Listing
+from leaderboard.models import PublicKey
+from leaderboard.views.base import show
+
+
+@require_safe
+def status(request: HttpRequest) -> HttpResponseBase:
+    now = progress.site_status()
+    workers, queues = Listing(progress.WorkerRow, now.workers), Listing(progress.QueueRow, now.queues)
+    return show(request, "status.html", {"status": now}, workers=workers, queues=queues)
+
+
+@require_safe
+def method(request: HttpRequest) -> HttpResponse:
+    context = {"suite": load_suite(), "protocol": PROTOCOL_VERSION, "fast_p": scores.FAST_P}
+    return render(request, "method.html", context)
+
+
+@require_safe
+def keys(request: HttpRequest) -> JsonResponse:
+    return JsonResponse(PublicKey.objects.listing())
+
+
+@require_safe
+@never_cache
+def health(request: HttpRequest) -> JsonResponse:
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1")
+        parts = {"database": True, **queue.health()}
+    except DatabaseError:
+        parts = {"database": False}
+    return JsonResponse({"ok": all(parts.values()), **parts}, status=200 if all(parts.values()) else 503)
