@@ -21,7 +21,9 @@ LONGEST_HIGHLIGHTED_LINE = 1000
 MOST_DIFFED_LINES = 1500
 MOST_SHOWN_LINES = 20_000
 # These reorder or hide the text around them, so that code could read otherwise than it runs.
-INVISIBLE = {code: f'<span class="err">U+{code:04X}</span>' for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
+INVISIBLE = {
+    code: f'<span class="err">U+{code:04X}</span>' for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
+}
 
 
 class Code(NamedTuple):

@@ -4,6 +4,7 @@ import re
 from typing import Any, BinaryIO, cast
 
 from django.core.files.uploadedfile import UploadedFile
+from pydantic import BaseModel
 
 from harness.backend import Backend as Source
 from harness.backend import read_zip
@@ -45,6 +46,34 @@ def choose_licence(chosen: str, stated: str) -> str:
 
 def read(upload: "UploadedFile[Any]", choose: str) -> Source:
     return read_zip(cast(BinaryIO, upload.file), upload.name or "backend", choose or None)
+
+
+class Preview(BaseModel):
+    """What an upload would publish and judge."""
+
+    name: str
+    hash: str
+    licence: str  # as its backend.toml states
+    files: dict[str, int]  # bytes, by path
+    kernels: dict[str, str]  # paths, by op
+    problems: list[str]
+    lacking: list[str]  # the languages that it uses and the board's workers do not have
+
+
+def preview(upload: "UploadedFile[Any]", board: str, choose: str) -> Preview:
+    source = read(upload, choose)
+    workers = next((alive for one, alive in open_boards().items() if board in ("", one.slug)), [])
+    used = {kernel.language for kernel in source.kernels.values()}
+    lacking = used - {language for worker in workers for language in worker.languages} if workers else set()
+    return Preview(
+        name=source.name,
+        hash=source.hash,
+        licence=source.meta.licence,
+        files={path: len(content) for path, content in source.files.items()},
+        kernels={op: kernel.path for op, kernel in source.kernels.items()},
+        problems=list(map(str, source.problems)),
+        lacking=sorted(lacking),
+    )
 
 
 def accept(

@@ -1,18 +1,15 @@
 """Refusals that hold for every route."""
 
-import logging
 from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
 
 from harness.backend import MAX_ZIPPED
 from harness.errors import HarnessError, InputError
-from leaderboard.views.errors import refusal, status_of
+from leaderboard.views.errors import refusal, refused
 
 FORM_FIELDS = 1 << 16  # room beside the zip
 MOST_DRAINED = 10 * MAX_ZIPPED
-
-log = logging.getLogger(__name__)
 
 
 class Refusals:
@@ -31,6 +28,4 @@ class Refusals:
         return self.get_response(request)
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if isinstance(error, HarnessError):
-            log.error("%s", error, exc_info=error)
-        return refusal(request, status_of(error), str(error)) if isinstance(error, InputError | HarnessError) else None
+        return refused(request, error) if isinstance(error, InputError | HarnessError) else None

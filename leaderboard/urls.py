@@ -46,7 +46,6 @@ urlpatterns = [
     path("status/", site.status, name="status"),
     path("method/", site.method, name="method"),
     path("health", site.health, name="health"),
-    path("keys.json", site.keys, name="keys"),
     path("assets/plotly-<str:version>.min.js", downloads.plotly, name="plotly"),
     path("account/", accounts.account, name="account"),
     path("account/tokens/<int:pk>/revoke", accounts.revoke_token, name="revoke-token"),

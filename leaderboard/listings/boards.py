@@ -144,7 +144,9 @@ def leaderboard(scope: Scope, sort: Sort = "score", order: Order = "desc", model
 
 
 def stated_models(scope: Scope) -> list[str]:
-    return list(standings(scope).filter(model__gt="").order_by("model").values_list("model", flat=True).distinct()[:200])
+    return list(
+        standings(scope).filter(model__gt="").order_by("model").values_list("model", flat=True).distinct()[:200]
+    )
 
 
 def eager(scope: Scope) -> BackendRow:

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from leaderboard.listings.base import From, Listing
-from leaderboard.models import Action, Report
+from leaderboard.models import Action, Report, User
 
 
 class ReportRow(BaseModel):
@@ -28,9 +28,11 @@ class ActionRow(BaseModel):
     reason: str
 
 
-def open_reports() -> Listing[ReportRow]:
+def open_reports(reader: User) -> Listing[ReportRow]:
+    reader.require_staff()
     return Listing.query(ReportRow, Report.objects.filter(closed=False).order_by("pk"))
 
 
-def actions() -> Listing[ActionRow]:
+def actions(reader: User) -> Listing[ActionRow]:
+    reader.require_staff()
     return Listing.query(ActionRow, Action.objects.order_by("-pk"))

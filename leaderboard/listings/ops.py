@@ -100,10 +100,14 @@ def op_lists(scope: Scope, wanted: OpFilter) -> dict[Show, Listing[OpRow]]:
     taken = {name: claim for name, claim in claimed.items() if claim.verified}
     lists: dict[Show, list[Op]] = {
         "all": ops,
-        "unbeaten": [op for op in ops if op.name in taken and scope.track in op.timed_tracks and not taken[op.name].beaten],
+        "unbeaten": [
+            op for op in ops if op.name in taken and scope.track in op.timed_tracks and not taken[op.name].beaten
+        ],
         "unclaimed": [op for op in ops if op.name not in taken and op.name == op.functional],
     }
-    return {show: Listing(OpRow, ops, lambda op: op_row(op, scope, claimed.get(op.name))) for show, ops in lists.items()}
+    return {
+        show: Listing(OpRow, ops, lambda op: op_row(op, scope, claimed.get(op.name))) for show, ops in lists.items()
+    }
 
 
 def find_op(scope: Scope, name: str) -> Op:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, computed_field
 from harness import scores
 from harness.results import DeviceType, OpResult, Timing
 from leaderboard.listings.base import From
+from leaderboard.models import Result
 
 
 class ResultRow(BaseModel):
@@ -81,6 +82,11 @@ def timing_rows(record: OpResult, device: DeviceType, run: int, backend: str) ->
 
     groups = {"device": record.timings, "call": record.call_timings, "unranked": record.unranked_timings}
     return [row(measure, timing) for measure, timings in groups.items() for timing in timings]
+
+
+def measured_rows(result: Result, device: DeviceType, backend: str) -> list[TimingRow]:
+    """Of both its runs, where it had two."""
+    return [row for one in result.measurements for row in timing_rows(one.record, device, one.run_id, backend)]
 
 
 class FailureRow(BaseModel):

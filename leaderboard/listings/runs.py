@@ -106,7 +106,9 @@ def near_misses(run: Run) -> Listing[ResultRow]:
 
 
 def failing(run: Run) -> QuerySet[Result]:
-    return run.results.filter(verdict__in=FAILING).select_related("evidence", "second__evidence").order_by("op", "track")
+    return (
+        run.results.filter(verdict__in=FAILING).select_related("evidence", "second__evidence").order_by("op", "track")
+    )
 
 
 class FileRow(BaseModel):
@@ -144,6 +146,11 @@ class ComparisonRow(BaseModel):
     b_over_a: float | None
     faster: Literal["a", "b", "tie"] | None
     same_kernel: bool
+
+
+def shared_track(a: Run, b: Run) -> Track:
+    first, second = (set(run.standings.values_list("track", flat=True)) for run in (a, b))
+    return next((track for track in TRACKS if track in first & second), TRACKS[0])
 
 
 def comparison(a: Run, b: Run, track: Track) -> Listing[ComparisonRow]:

@@ -15,7 +15,18 @@ from django.utils import timezone
 from harness.backend import Backend as Source
 from leaderboard import text
 
-LICENCES = ("MIT", "Apache-2.0", "BSD-3-Clause", "BSD-2-Clause", "ISC", "MPL-2.0", "LGPL-3.0", "GPL-3.0", "CC0-1.0", "Unlicense")
+LICENCES = (
+    "MIT",
+    "Apache-2.0",
+    "BSD-3-Clause",
+    "BSD-2-Clause",
+    "ISC",
+    "MPL-2.0",
+    "LGPL-3.0",
+    "GPL-3.0",
+    "CC0-1.0",
+    "Unlicense",
+)
 
 
 class BackendManager(models.Manager["Backend"]):

@@ -23,6 +23,11 @@ class ReportManager(models.Manager["Report"]):
         changes = {"reason": required(reason), "closed": False}
         return self.update_or_create(run=run, op=op, reporter=reporter, defaults=changes)[0]
 
+    def close(self, actor: User, pk: int) -> None:
+        actor.require_staff()
+        if not self.filter(pk=pk).update(closed=True):
+            raise InputError("there is no such report")
+
 
 class Report(models.Model):
     """A reader's doubt about a kernel. Only staff see it."""
@@ -67,8 +72,7 @@ class ActionManager(models.Manager["Action"]):
         return after
 
     def on_user(self, actor: User, verb: UserVerb, user: User, reason: str = "") -> None:
-        if not actor.is_staff:
-            raise PermissionDenied
+        actor.require_staff()
         if user.is_staff:
             raise InputError("staff cannot be banned")
         with transaction.atomic():

@@ -1,5 +1,6 @@
 import statistics
 import zlib
+from functools import cached_property
 from typing import Self
 
 from django.db import models
@@ -77,8 +78,12 @@ class Result(models.Model):
 
     def counted(self, device: results.DeviceType) -> results.OpResult:
         """The record behind its figures."""
-        records = [self.record, self.second.record] if self.second else [self.record]
+        records = [one.record for one in self.measurements]
         return min(records, key=lambda record: scores.entry(record, device).speedup or 0)
+
+    @property
+    def measurements(self) -> list["Result"]:
+        return [self, self.second] if self.second else [self]
 
     @property
     def record(self) -> results.OpResult:
@@ -99,6 +104,6 @@ class Evidence(models.Model):
     def pack(record: results.OpResult) -> bytes:
         return zlib.compress(record.model_dump_json(exclude_defaults=True).encode())
 
-    @property
+    @cached_property
     def record(self) -> results.OpResult:
         return results.OpResult.model_validate_json(zlib.decompress(self.packed))

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 from django.conf import settings
 from django.contrib.auth import models as auth
 from django.core import signing
+from django.core.exceptions import PermissionDenied
 from django.core.validators import RegexValidator
 from django.db import models
 from django.urls import reverse
@@ -73,6 +74,10 @@ class User(auth.AbstractUser):
 
     def get_absolute_url(self) -> str:
         return reverse("profile", args=[self.username])
+
+    def require_staff(self) -> None:
+        if not self.is_staff:
+            raise PermissionDenied
 
     def sign_in_path(self) -> str:
         """A link that works once, within a day."""

@@ -20,8 +20,8 @@ from leaderboard.models import User
 Q = TypeVar("Q", bound=BaseModel)
 PageNumber = Annotated[int, Field(ge=1, le=LAST_PAGE)]
 
-# Plotly writes its own styles into the page. Scripts stay as strict as everywhere else.
-with_charts = csp_update({"style-src": [UNSAFE_INLINE]})
+# Plotly and the API's docs write their own styles into the page. Scripts stay as strict as everywhere else.
+with_inline_styles = csp_update({"style-src": [UNSAFE_INLINE]})
 
 
 class SignedIn(HttpRequest):
@@ -56,7 +56,9 @@ def show(request: HttpRequest, template: str, context: dict[str, Any], **tables:
     if name not in tables or extension not in ("csv", "json"):
         raise Http404(f"This page's tables are: {', '.join(tables)}. Each comes as .csv and .json.")
     table = tables[name]
-    return exports.download(name, extension, exports.as_csv(table.row, table) if extension == "csv" else exports.as_json(table))
+    return exports.download(
+        name, extension, exports.as_csv(table.row, table) if extension == "csv" else exports.as_json(table)
+    )
 
 
 def site_url(request: HttpRequest) -> str:

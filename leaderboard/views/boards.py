@@ -5,7 +5,7 @@ from django.views.decorators.http import require_safe
 from leaderboard import charts
 from leaderboard.listings import boards
 from leaderboard.listings.base import Listing
-from leaderboard.views.base import Scoped, read_query, show, with_charts
+from leaderboard.views.base import Scoped, read_query, show, with_inline_styles
 
 
 class BoardQuery(Scoped):
@@ -15,7 +15,7 @@ class BoardQuery(Scoped):
 
 
 @require_safe
-@with_charts
+@with_inline_styles
 def leaderboard(request: HttpRequest) -> HttpResponseBase:
     query = read_query(request, BoardQuery)
     scope = query.scope()

@@ -77,7 +77,9 @@ def data_set(request: HttpRequest, slug: str) -> HttpResponseBase:
 
 @cache
 def packed_plotly() -> bytes:
-    return gzip.compress(Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_bytes(), 6)
+    return gzip.compress(
+        Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_bytes(), 6
+    )
 
 
 @require_safe

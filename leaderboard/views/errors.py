@@ -1,13 +1,16 @@
 """Errors as a page, or as JSON under /api/."""
 
+import logging
 from http import HTTPStatus
 
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
 
-from harness.errors import InputError
+from harness.errors import HarnessError, InputError
 from leaderboard.models import QuotaError
+
+log = logging.getLogger(__name__)
 
 
 def status_of(error: Exception) -> int:
@@ -21,6 +24,12 @@ def refusal(request: HttpRequest, status: int, message: str) -> HttpResponse:
     if status == 500:  # without the request, whose user would need the database
         return HttpResponse(render_to_string("error.html", context), status=status)
     return render(request, "error.html", context, status=status)
+
+
+def refused(request: HttpRequest, error: Exception) -> HttpResponse:
+    if isinstance(error, HarnessError):
+        log.error("%s", error, exc_info=error)
+    return refusal(request, status_of(error), str(error))
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -2,10 +2,9 @@ from typing import cast, get_args
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
-from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import get_object_or_404, redirect
+from django.shortcuts import redirect
 from django.views.decorators.http import require_POST, require_safe
 
 from leaderboard.listings import moderation, runs
@@ -49,9 +48,8 @@ def report(request: SignedIn, pk: int) -> HttpResponse:
 @require_safe
 @login_required
 def desk(request: SignedIn) -> HttpResponseBase:
-    if not request.user.is_staff:
-        raise PermissionDenied
-    query, reports, actions = read_query(request, DeskQuery), moderation.open_reports(), moderation.actions()
+    reports, actions = moderation.open_reports(request.user), moderation.actions(request.user)
+    query = read_query(request, DeskQuery)
     context = {"page": reports.page(query.page, 25), "actions": actions.page(query.actions_page, 25)}
     return show(request, "moderation.html", context, reports=reports, actions=actions)
 
@@ -59,7 +57,5 @@ def desk(request: SignedIn) -> HttpResponseBase:
 @require_POST
 @login_required
 def close_report(request: SignedIn, pk: int) -> HttpResponse:
-    if not request.user.is_staff:
-        raise PermissionDenied
-    Report.objects.filter(pk=get_object_or_404(Report, pk=pk).pk).update(closed=True)
+    Report.objects.close(request.user, pk)
     return redirect("moderation")

@@ -10,7 +10,7 @@ from leaderboard import charts
 from leaderboard.listings import ops
 from leaderboard.listings.base import Listing
 from leaderboard.listings.results import TimingRow
-from leaderboard.views.base import PageNumber, Scoped, read_query, show, with_charts
+from leaderboard.views.base import PageNumber, Scoped, read_query, show, with_inline_styles
 
 RANKED_A_PAGE, UNRANKED_A_PAGE, RECORDS_SHOWN = 25, 15, 100
 
@@ -40,7 +40,7 @@ def op_list(request: HttpRequest) -> HttpResponseBase:
 
 
 @require_safe
-@with_charts
+@with_inline_styles
 def op(request: HttpRequest, name: str) -> HttpResponseBase:
     query = read_query(request, OpQuery)
     scope = query.scope()
@@ -76,4 +76,6 @@ def cases(request: HttpRequest, name: str) -> HttpResponseBase:
     query = read_query(request, Scoped)
     scope = query.scope()
     listing = ops.cases(scope, ops.find_op(scope, name))
-    return show(request, "cases.html", {"scope": scope, "op": name, "page": listing.page(query.page, 200)}, cases=listing)
+    return show(
+        request, "cases.html", {"scope": scope, "op": name, "page": listing.page(query.page, 200)}, cases=listing
+    )

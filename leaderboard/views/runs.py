@@ -12,9 +12,9 @@ from leaderboard import charts, highlight
 from leaderboard.listings import progress, runs
 from leaderboard.listings.base import Listing, Page
 from leaderboard.listings.boards import Figures
-from leaderboard.listings.results import FailureRow, ResultRow, TimingRow, failure_rows, timing_rows
+from leaderboard.listings.results import FailureRow, ResultRow, TimingRow, failure_rows, measured_rows
 from leaderboard.models import Run
-from leaderboard.views.base import Paged, read_query, show, with_charts
+from leaderboard.views.base import Paged, read_query, show, with_inline_styles
 
 OPS_A_PAGE, FAILURES_SHOWN, NEAR_MISSES_SHOWN = 40, 8, 20
 
@@ -44,13 +44,14 @@ def verdict_grid(run: Run, number: int) -> Page[Any]:
     for row in runs.results(run, op__in=ops):
         judged[row.op][row.track] = row
     grid = [
-        (op, next(iter(cells.values()), None), [cells.get(track) for track in run.tracks]) for op, cells in judged.items()
+        (op, next(iter(cells.values()), None), [cells.get(track) for track in run.tracks])
+        for op, cells in judged.items()
     ]
     return Page(grid, number, len(run.ops) > number * OPS_A_PAGE)
 
 
 @require_safe
-@with_charts
+@with_inline_styles
 def run(request: HttpRequest, pk: int) -> HttpResponseBase:
     run = runs.readable_run(request.user, pk)
     if request.headers.get("HX-Request") and not run.is_active:
@@ -65,8 +66,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponseBase:
         "page": verdict_grid(run, read_query(request, Paged).page),
         "near_misses": near_misses.page(1, NEAR_MISSES_SHOWN),
         "failing": [(record, failure_rows(record)[:2]) for record in failing],
-        "held": run.results.filter(held=True).count(),
-        "history": progress.history(run),
+        "history": progress.history(run, request.user),
         "manages": run.managed_by(request.user),
         "attempts": None if run.is_active else charts.correct_by_attempt(run.backend.correct_by_attempt),
     }
@@ -83,15 +83,14 @@ def result(request: HttpRequest, pk: int, op: str, track: str) -> HttpResponseBa
     run = runs.readable_source(request.user, pk)
     result, device = runs.find_result(run, op, track), run.board.kind
     record, file = result.counted(device), runs.source_file(run, result.kernel.path)
-    measured = [result, result.second] if result.second else [result]
-    timings = [row for one in measured for row in timing_rows(one.record, device, one.run_id, run.backend.name)]
+    timings = measured_rows(result, device, run.backend.name)
     failures = Listing(FailureRow, failure_rows(record))
     tracks = set(run.results.filter(op=op).values_list("track", flat=True))
     context = {
         "run": run,
         "result": result,
         "record": record,
-        "measured": [(one.run_id, scores.speedup(one.record, device)) for one in measured],
+        "measured": [(one.run_id, scores.speedup(one.record, device)) for one in result.measurements],
         "original": result.kernel.copy_of,
         "tracks": [name for name in TRACKS if name in tracks],
         "timings": timings,
@@ -110,7 +109,9 @@ def source(request: HttpRequest, pk: int, path: str = "") -> HttpResponseBase:
         page = files.page(read_query(request, Paged).page, 200)
         return show(request, "files.html", {"run": run, "page": page}, files=files)
     file = runs.source_file(run, path)
-    kernels = list(run.backend.kernels.filter(path=path).select_related("copy_of__owner", "copy_of__backend").order_by("op"))
+    kernels = list(
+        run.backend.kernels.filter(path=path).select_related("copy_of__owner", "copy_of__backend").order_by("op")
+    )
     context = {
         "run": run,
         "file": file,
@@ -133,7 +134,7 @@ def compare(request: HttpRequest) -> HttpResponseBase:
     if not (a and b):
         return show(request, "compare.html", context)
     figures = [{row.track: row for row in runs.figures(run)} for run in (a, b)]
-    track = query.track or next((name for name in TRACKS if all(name in side for side in figures)), TRACKS[0])
+    track = query.track or runs.shared_track(a, b)
     listing = runs.comparison(a, b, track)
     context |= {
         "track": track,

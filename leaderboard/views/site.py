@@ -7,13 +7,10 @@ from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from harness import scores
-from harness.results import PROTOCOL_VERSION
-from harness.suite.index import load_suite
 from leaderboard import queue
 from leaderboard.listings import progress
 from leaderboard.listings.base import Listing
-from leaderboard.models import PublicKey
+from leaderboard.listings.method import current
 from leaderboard.views.base import show
 
 
@@ -26,13 +23,7 @@ def status(request: HttpRequest) -> HttpResponseBase:
 
 @require_safe
 def method(request: HttpRequest) -> HttpResponse:
-    context = {"suite": load_suite(), "protocol": PROTOCOL_VERSION, "fast_p": scores.FAST_P}
-    return render(request, "method.html", context)
-
-
-@require_safe
-def keys(request: HttpRequest) -> JsonResponse:
-    return JsonResponse(PublicKey.objects.listing())
+    return render(request, "method.html", {"method": current()})
 
 
 @require_safe

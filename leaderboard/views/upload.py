@@ -6,7 +6,6 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from harness import languages
 from harness.backend import MAX_ZIPPED, SeveralRuns
 from harness.errors import HarnessError, InputError
 from leaderboard import intake
@@ -24,19 +23,6 @@ class UploadForm(forms.Form):
     choose = forms.CharField(required=False)
 
 
-def preview(fields: dict[str, Any]) -> dict[str, Any]:
-    """What an upload would publish. Nothing is stored."""
-    source = intake.read(fields["file"], fields["choose"])
-    workers = [w for board, alive in intake.open_boards().items() if board.slug == fields["board"] for w in alive]
-    used = {kernel.language for kernel in source.kernels.values()}
-    lacking = used - {language for worker in workers for language in worker.languages} if workers else set()
-    return {
-        "source": source,
-        "files": [(path, len(content)) for path, content in source.files.items()],
-        "lacking": sorted(map(languages.label, lacking)),
-    }
-
-
 @require_http_methods(["GET", "HEAD", "POST"])
 def upload(request: SignedIn) -> HttpResponse:
     return submit(request) if request.method == "POST" else page(request)
@@ -49,9 +35,10 @@ def submit(request: SignedIn) -> HttpResponse:
         if not form.is_valid():
             name, errors = next(iter(form.errors.items()))
             raise InputError(errors[0] if name == "file" else f"{name}: {errors[0]}")
+        file, fields = form.cleaned_data.pop("file"), form.cleaned_data
         if "preview" in request.POST:
-            return page(request, **preview(form.cleaned_data))
-        return redirect(intake.accept(request.user, form.cleaned_data.pop("file"), **form.cleaned_data))
+            return page(request, preview=intake.preview(file, fields["board"], fields["choose"]))
+        return redirect(intake.accept(request.user, file, **fields))
     except SeveralRuns as several:
         return page(request, 400, choices=several.choices)
     except (InputError, HarnessError) as error:
