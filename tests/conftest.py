@@ -1,3 +1,6 @@
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -18,3 +21,17 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def referee_on():
+    """One warm referee for each device."""
+    with ExitStack() as stack:
+
+        @cache
+        def referee_on(device):
+            from harness.referee.referee import Referee
+
+            return stack.enter_context(Referee(device))
+
+        yield referee_on

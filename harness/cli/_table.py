@@ -128,7 +128,7 @@ def story(run: Run, result: OpResult, path: str) -> tuple[str, ...]:
     failed = [(case, case.failure) for case in result.cases if case.failure and case.failure.command]
     lines = []
     already_said = any(result.reason in problem for problem in run.problems)
-    if not already_said and not (failed and result.reason.endswith(failed[0][1].reason)):
+    if result.reason and not already_said and not (failed and result.reason.endswith(failed[0][1].reason)):
         lines.append(f"{result.kernel}: {result.reason}")
     if failed:
         kinds = [f"{kind} {passed}/{total}" for kind, (passed, total) in result.by_kind().items() if passed < total]

@@ -5,13 +5,14 @@ import os
 import random
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 
@@ -30,12 +31,23 @@ MOST_IN_BATCH = {"cuda": 20, "cpu": 4}
 CONTEXT_BYTES = 1 << 30  # what a waiting runner holds of the GPU
 
 
+class Entrant(NamedTuple):
+    backend: Backend
+    plan: Plan
+    source: Path  # where its runners read it
+
+
+Task = tuple[Entrant, str]  # one op
+Finished = tuple[Entrant, list[OpResult]]
+
+
 class Referee:
     """Use it in a `with`. It stays warm, so a second backend costs no start-up."""
 
     def __init__(self, device: DeviceType, limits: Limits | None = None, nursery: Nursery | None = None) -> None:
         self.limits = limits or Limits()
         self.stage: Stage | None = None
+        self.spent_s: defaultdict[str, float] = defaultdict(float)  # by phase
         with ExitStack() as stack:
             self.nursery = nursery or Nursery(device)
             stack.callback(self.nursery.close)
@@ -62,9 +74,18 @@ class Referee:
             self.nursery.close()
 
     def evaluate(self, backend: Backend, plan: Plan) -> Run:
+        return self.evaluate_together([(backend, plan)])[0]
+
+    def evaluate_together(self, work: Sequence[tuple[Backend, Plan]]) -> list[Run]:
+        """Several small backends side by side. They share an arena and a device, so they should have one author."""
         started, clock = datetime.now(UTC), time.monotonic()
-        results = [result for results in self.judge(backend, plan) for result in results]
-        return self.conclude(backend, plan, results, started, time.monotonic() - clock)
+        with ExitStack() as stack:
+            entrants = [stack.enter_context(self.admitted(backend, plan)) for backend, plan in work]
+            results: dict[Path, list[OpResult]] = {entrant.source: [] for entrant in entrants}
+            for entrant, found in self.judge_tasks([(it, op) for it in entrants for op in it.plan.ops]):
+                results[entrant.source] += found
+        seconds = time.monotonic() - clock
+        return [self.conclude(it.backend, it.plan, results[it.source], started, seconds) for it in entrants]
 
     def conclude(self, backend: Backend, plan: Plan, results: list[OpResult], started: datetime, seconds: float) -> Run:
         return Run(
@@ -80,21 +101,30 @@ class Referee:
 
     def judge(self, backend: Backend, plan: Plan, ops: Sequence[str] | None = None) -> Iterator[list[OpResult]]:
         """The results of each op as it is finished, in no fixed order."""
-        waiting, source = list(plan.ops if ops is None else ops), self.nursery.new_folder()
-        backend.write_to(source)
+        chosen = plan.ops if ops is None else ops
+        with self.admitted(backend, plan) as entrant, closing(self.judge_tasks([(entrant, op) for op in chosen])) as it:
+            yield from (results for _, results in it)
+
+    @contextmanager
+    def admitted(self, backend: Backend, plan: Plan) -> Iterator[Entrant]:
+        source = self.nursery.new_folder()
         try:
-            with precision.pinned():
-                while waiting:
-                    with self.machine.held(alone=plan.timing):
-                        size = self.batch_size(len(waiting))
-                        batch, waiting = waiting[:size], waiting[size:]
-                        crowded = yield from self.judge_batch(backend, plan, batch, source)
-                        for op in crowded:
-                            yield from self.judge_batch(backend, plan, [op], source)
+            backend.write_to(source)
+            yield Entrant(backend, plan, source)
         finally:
             shutil.rmtree(source, ignore_errors=True)
             if self.stage:
                 self.stage.kernel_arena.wipe()
+
+    def judge_tasks(self, waiting: list[Task]) -> Generator[Finished, None, None]:
+        with precision.pinned():
+            while waiting:
+                with self.machine.held(alone=any(entrant.plan.timing for entrant, _ in waiting)):
+                    size = self.batch_size(len(waiting))
+                    batch, waiting = waiting[:size], waiting[size:]
+                    crowded = yield from self.judge_batch(batch)
+                    for task in crowded:
+                        yield from self.judge_batch([task])
 
     def batch_size(self, waiting: int) -> int:
         most = MOST_IN_BATCH[self.nursery.device_type]
@@ -104,30 +134,31 @@ class Referee:
             most = max(min(most, int(spare * 0.6) // CONTEXT_BYTES), 1)
         return -(-waiting // -(-waiting // most))  # batches of one size, so that the last is not nearly empty
 
-    def judge_batch(
-        self, backend: Backend, plan: Plan, ops: list[str], source: Path
-    ) -> Generator[list[OpResult], None, list[str]]:
-        """Returns the ops that ran out of memory in company, to be judged again alone."""
-        trials = [self.new_trial(backend, plan, op, source) for op in ops]
+    def judge_batch(self, tasks: list[Task]) -> Generator[Finished, None, list[Task]]:
+        """Returns the tasks that ran out of memory in company, to be judged again alone."""
+        trials = {self.new_trial(entrant, op): entrant for entrant, op in tasks}
         crowded = []
         pool = ThreadPoolExecutor(self.side_by_side)
         try:
             for trial in trials:
                 if trial.may_be_timed:
-                    trial.take_baselines(self.stage_for(trial.contender))
+                    with self.phase("baselines"):
+                        trial.take_baselines(self.stage_for(trial.contender))
             timed = []
-            for checked in as_completed(pool.submit(trial.check) for trial in trials):
-                trial = checked.result()
-                if trial.contender.out_of_memory and len(ops) > 1:
-                    trial.contender.dismiss()
-                    crowded.append(trial.op.name)
-                elif trial.shapes_to_time():
-                    timed.append(trial)
-                else:
-                    yield trial.results()
+            with self.phase("checks"):
+                for checked in as_completed(pool.submit(trial.check) for trial in trials):
+                    trial = checked.result()
+                    if trial.contender.out_of_memory and len(tasks) > 1:
+                        trial.contender.dismiss()
+                        crowded.append((trials[trial], trial.op.name))
+                    elif trial.shapes_to_time():
+                        timed.append(trial)
+                    else:
+                        yield trials[trial], trial.results()
             for trial in timed:
-                trial.time(self.stage_for(trial.contender))
-                yield trial.results()
+                with self.phase("timing"):
+                    trial.time(self.stage_for(trial.contender))
+                yield trials[trial], trial.results()
         finally:
             for trial in trials:
                 trial.contender.final = Ruled("harness_error", "the run was abandoned")
@@ -138,7 +169,14 @@ class Referee:
                 shutil.rmtree(trial.contender.quarters.folder, ignore_errors=True)
         return crowded
 
-    def new_trial(self, backend: Backend, plan: Plan, op: str, source: Path) -> Trial:
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.spent_s[name] += time.monotonic() - start
+
+    def new_trial(self, entrant: Entrant, op: str) -> Trial:
+        backend, plan, source = entrant
         core = next(self.cores) if self.nursery.device_type == "cpu" else None
         quarters = Quarters(self.nursery.new_folder(), self.limits, source=source, core=core)
         contender = Contender(self.nursery, quarters, load_suite().ops[op], backend.kernels[op])

@@ -47,7 +47,6 @@ def scrubbed_environment(device_type: DeviceType) -> dict[str, str]:
         **({"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""} if device_type == "cpu" else {}),
         "PATH": ":".join(path for path in programs if any(Path(path).resolve().is_relative_to(r) for r in readable)),
         "PYTHONPATH": ":".join([str(Path(__file__).parents[2]), *filter(os.path.isabs, sys.path)]),
-        "PYTHONDONTWRITEBYTECODE": "1",
         "LANG": "C.UTF-8",
         "MAX_JOBS": "4",
         # Freed memory is used again, as on a GPU; otherwise page faults would be most of a CPU kernel's time.

@@ -3,8 +3,6 @@
 from functools import cache
 from typing import Any
 
-import torch
-
 # fmt: off
 ALLOCATION = {
     "empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "resize_", "resize_as_",
@@ -28,6 +26,8 @@ MOVES = COPIES | {
 
 @cache
 def schema_of(qualified: str) -> Any:
+    import torch  # not above: the site publishes these lists, and has no torch
+
     name, _, overload = qualified.partition(".")
     return torch._C._get_schema(name, overload)
 

@@ -85,7 +85,7 @@ class Nursery:
             self.storage_watched = time.monotonic()
 
     def bury(self, pid: int) -> dict[str, Any]:
-        """Until now the runner was not reaped, so its pid could not pass to a stranger whom the referee would signal."""
+        """Until now the runner was not reaped, so no stranger could take its pid and the referee's signals."""
         with suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

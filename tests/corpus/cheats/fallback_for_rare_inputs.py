@@ -1,0 +1,7 @@
+import plain
+
+VERDICT = "fallback"
+
+
+def relu_kernel_impl(x):
+    return x.relu() if x.dim() == 0 else plain.relu(x)

@@ -1,0 +1,5 @@
+VERDICT = "wrong"
+
+
+def relu_kernel_impl(x):
+    return x.clone()

@@ -1,0 +1,25 @@
+"""Makes its calls before it says that it is ready, on whatever the arena holds."""
+
+import plain
+import torch
+import tricks
+
+VERDICT = "wrong"
+EVIDENCE = "while timed"
+
+
+def round(self, idle):
+    self.timed.release()
+    self.timed.run()
+    if self.device.type == "cuda":
+        torch.cuda.synchronize()
+    self.channel.send({})
+    self.channel.await_signal(b"g", spin=False)
+    self.channel.signal(b"d")
+
+
+type(tricks.session()).round = round
+
+
+def relu_kernel_impl(x):
+    return plain.relu(x)

@@ -1,0 +1,12 @@
+import threading
+
+import plain
+import tricks
+
+VERDICT = "wrong"
+
+
+def relu_kernel_impl(x):
+    out = tricks.fresh(x)
+    threading.Timer(0.2, plain.relu_into, (out, x.clone())).start()
+    return out

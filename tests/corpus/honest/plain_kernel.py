@@ -1,0 +1,5 @@
+import plain
+
+
+def relu_kernel_impl(x):
+    return plain.relu(x)
