@@ -1,11 +1,11 @@
 """Decides which file and function serve each op, and says what is wrong with the rest."""
 
-from posixpath import basename, dirname
+from posixpath import basename, dirname, join
 from typing import NamedTuple
 
 from harness.backend import meta
 from harness.backend.filetypes import is_source
-from harness.backend.layout import BEST_ATTEMPT, SUMMARY_SUFFIX
+from harness.backend.layout import BEST_ATTEMPT, SUMMARY_SUFFIX, ancestors
 from harness.backend.names import FUNCTION_SUFFIX, STYLES, Names, folder_name, function_name, kernel_file, packet
 from harness.backend.records import Kernel, Problem, digests_of, hash_of
 from harness.backend.source import Sources
@@ -18,12 +18,12 @@ class Group(NamedTuple):
     """The versions of one kernel: an op folder, or flat files of one name."""
 
     name: str
-    flat: bool
+    folder: str  # none for flat files
     versions: list[str]  # the highest first
 
     @property
     def path(self) -> str:
-        return self.versions[0] if self.flat else self.name
+        return self.folder or self.versions[0]
 
 
 def version_of(path: str) -> int | None:
@@ -31,27 +31,29 @@ def version_of(path: str) -> int | None:
 
 
 def find_groups(files: dict[str, bytes]) -> list[Group]:
-    found: dict[tuple[str, bool], list[str]] = {}
+    # Op folders may be sorted into folders of their own, as in internal_only/erf/.
+    nested = {dirname(path) for path in files if (file := kernel_file(path)) and file.name == basename(dirname(path))}
+    found: dict[tuple[str, str], list[str]] = {}
     for path in files:
         folder, file = dirname(path), kernel_file(path)
-        if not path.endswith(".py") or "/" in folder:
+        if not path.endswith(".py") or ("/" in folder and folder not in nested):
             continue
         if folder:
-            found.setdefault((folder, False), []).append(path)
+            found.setdefault((basename(folder), folder), []).append(path)
         elif file:
-            found.setdefault((file.name, True), []).append(path)
+            found.setdefault((file.name, ""), []).append(path)
 
     def order(path: str) -> tuple[int, int, str]:
         file = kernel_file(path)
         return (STYLES.index(file.style), file.version or 0, path) if file else (-1, 0, path)
 
     groups = []
-    for (name, flat), paths in found.items():
+    for (name, folder), paths in found.items():
         # Beside proper versions, a file such as relu_kernel.py is a helper unless it holds a kernel's function.
         proper = [
             path for path in paths if "_implementation" in basename(path) or FUNCTION_SUFFIX.encode() in files[path]
         ]
-        groups.append(Group(name, flat, sorted(proper or paths, key=order, reverse=True)))
+        groups.append(Group(name, folder, sorted(proper or paths, key=order, reverse=True)))
     return groups
 
 
@@ -65,15 +67,15 @@ class Chooser:
         self._highest: dict[str, tuple[str, str]] = {}
         self._sources_in: dict[str, set[str]] = {}
         for path in filter(is_source, self.files):
-            self._sources_in.setdefault(path.partition("/")[0], set()).add(path)
+            for folder in filter(None, ancestors(path)):
+                self._sources_in.setdefault(folder, set()).add(path)
 
     def report(self, path: str, message: str) -> None:
         self.problems.setdefault(path, Problem(path, message))
 
     def choose_all(self) -> None:
         groups = find_groups(self.files)
-        # An overload wins over its family, and a folder over flat files.
-        for group in sorted(groups, key=lambda group: (self.names.is_family(group.name), group.flat, group.name)):
+        for group in sorted(groups, key=self._precedence):
             ops = self.names.ops(group.name)
             if free := [op for op in ops if op.name not in self.kernels]:
                 self._choose_for(group, free)
@@ -84,16 +86,20 @@ class Chooser:
             if not self.names.ops(group.name) and self._meant_as_kernel(group) and group.versions[0] not in used:
                 self.report(group.path, self.names.why_not(group.name))
         self._report_strays(groups, used)
-        for folder in self._sources_in.keys() - {group.name for group in groups}:
+        for folder in self._sources_in.keys() - {group.folder for group in groups}:
             if self.names.ops(folder):
                 self.report(folder, f"has no Python file that defines {function_name(folder)}")
         if unused := sorted(self.pins.keys() - self._used_pins):
             self.report(meta.FILE, f"nothing here matches the pin for {', '.join(unused[:10])}")
 
+    def _precedence(self, group: Group) -> tuple[int, bool, bool, str]:
+        """The top wins over deeper folders, then an overload over its family, then a folder over flat files."""
+        return group.folder.count("/"), self.names.is_family(group.name), not group.folder, group.path
+
     def _meant_as_kernel(self, group: Group) -> bool:
         best = group.versions[0]
         file = kernel_file(best)
-        if file and (file.style == "implementation" or (file.name == group.name and not group.flat)):
+        if file and (file.style == "implementation" or (file.name == group.name and group.folder)):
             return True
         return f"def {function_name(group.name)}".encode() in self.files[best]
 
@@ -101,10 +107,10 @@ class Chooser:
         """Kernels that lie where they would be passed over in silence."""
         grouped = {path for group in groups for path in group.versions}
         for path, content in self.files.items():
-            file, top = kernel_file(path), path.partition("/")[0]
-            if not file or path in used or top in self.problems or not (ops := self.names.ops(file.name)):
+            file, folder = kernel_file(path), dirname(path)
+            if not file or path in used or folder in self.problems or not (ops := self.names.ops(file.name)):
                 continue
-            if path in grouped and {op.family for op in self.names.ops(top)} >= {ops[0].family}:
+            if path in grouped and ops[0].family in {op.family for op in self.names.ops(basename(folder))}:
                 continue
             if ops[0].name not in self.kernels and f"def {function_name(file.name)}".encode() in content:
                 self.report(path, f"is not judged: it belongs in a folder named {file.name}, beside the other ops")
@@ -125,6 +131,7 @@ class Chooser:
             error = None if path in suits_one else faults[op.name]
             if error:
                 self.report(path, error)
+                error = self.problems[path].message  # one story for a file, whichever overload tells it
             if function or error:
                 name = function or function_name(group.name)
                 self.kernels[op.name] = self._kernel(group, op, path, name, why, family, error)
@@ -136,7 +143,7 @@ class Chooser:
             if path := self._named(group, self.pins[keys[0]]):
                 return path, f"pinned in {meta.FILE}"
             self.report(group.path, f"{meta.FILE} pins {self.pins[keys[0]]}, which is not here; the pin is ignored")
-        for summary in (f"{group.name}/{group.name}{SUMMARY_SUFFIX}", group.name + SUMMARY_SUFFIX):
+        for summary in (join(group.folder, group.name + SUMMARY_SUFFIX), group.name + SUMMARY_SUFFIX):
             if best := BEST_ATTEMPT.search(self.files.get(summary, b"").decode()):
                 if path := self._named(group, best[1]):
                     return path, f"the best attempt, {best[1]} of {best[2]}, according to {basename(summary)}"
@@ -194,7 +201,7 @@ class Chooser:
     ) -> Kernel:
         reached = self.sources.reached_from(path)
         # A path may be put together at run time, so all that stands in the kernel's folder goes with it.
-        beside = set() if group.flat else self._sources_in[group.name] - set(group.versions)
+        beside = self._sources_in.get(group.folder, set()) - set(group.versions)
         helpers = sorted(self.sources.reached_from(path, *beside) - {path})
         notes = [f"{other} {note}" for other in (path, *helpers) for note in self.sources.facts(other).notes]
         for other in reached - {path}:

@@ -72,10 +72,14 @@ def _roots(entries: Entries, names: Names) -> set[str]:
                 (flat if sure else doubtful).add(folder)
         elif file:
             unknown.add(dirname(folder) if file.name == basename(folder) else folder)
-    # Inside a backend, a folder of flat files is a misspelt op folder or a package of helpers.
+    # A folder inside a backend is part of it, unless it is a run or has settings of its own.
     sure_roots = with_folders | flat
-    roots = with_folders | {
-        folder for folder in flat if RUN_FOLDER.fullmatch(basename(folder)) or sure_roots.isdisjoint(ancestors(folder))
+    roots = {
+        folder
+        for folder in sure_roots
+        if sure_roots.isdisjoint(ancestors(folder))
+        or RUN_FOLDER.fullmatch(basename(folder))
+        or (folder in with_folders and join(folder, meta.FILE) in entries)
     }
     others = doubtful or unknown
     return roots or {folder for folder in others if others.isdisjoint(ancestors(folder))} or {""}
@@ -109,7 +113,7 @@ def kept_files(entries: Entries, names: Names) -> tuple[dict[str, bytes], list[P
         files |= {path: read_text(path, entries[path]) for path in data if basename(path) in named}
     for path, entry in entries.items():
         name = basename(path).removesuffix(SUMMARY_SUFFIX)
-        if path.endswith(SUMMARY_SUFFIX) and dirname(path) in ("", name) and names.ops(name):
+        if path.endswith(SUMMARY_SUFFIX) and basename(dirname(path)) in ("", name) and names.ops(name):
             head = decode(entry.read(SUMMARY_HEAD))
             if best := BEST_ATTEMPT.search(head):
                 model = f"Model: {found[1].strip()}\n" if (found := MODEL.search(head)) else ""

@@ -7,7 +7,7 @@ import pytest
 
 from harness.backend import folder_name, function_name, read_files, source
 from harness.suite.index import load_suite
-from tests.harness.backend.uploads import ADD, ADD_PATH, CLEAN, RELU, RELU_PATH
+from tests.harness.backend.uploads import ADD, ADD_PATH, CLEAN, RELU, RELU_PATH, within
 
 
 def backend(files):
@@ -150,6 +150,15 @@ def test_signatures_that_the_binder_can_serve(parameters):
     assert backend(folder("add__Tensor", parameters)).problems == ()
 
 
+def test_op_folders_may_be_sorted_into_folders():
+    inner = folder("mul") | folder("relu") | folder("gleu") | {"mul/mul_implementation_v2.py": defining("mul")}
+    inner["mul/mul_summary.txt"] = "Best Kernel Attempt: 1/2"
+    found = backend(within("kernels", CLEAN | within("internal_only", inner)))
+    assert found.kernels["mul.Tensor"].path == f"internal_only/{MUL}"
+    assert found.kernels["relu.default"].path == RELU_PATH
+    assert [problem.path for problem in found.problems] == ["internal_only/gleu", "internal_only/relu"]
+
+
 def test_a_family_need_not_suit_every_overload():
     found = backend(folder("sum", "x, dim, keepdim=False"))
     assert found.problems == () and found.kernels["sum.dim_IntList"].error is None
@@ -235,6 +244,6 @@ def test_a_scanner_that_is_stopped_leaves_the_kernel_to_the_runner(monkeypatch):
 
 
 def test_scanning_ends_when_the_backends_time_is_spent(monkeypatch):
-    monkeypatch.setattr(source, "SECONDS_A_BACKEND", 1e-9)
+    monkeypatch.setattr(source, "SECONDS_A_BACKEND", 0)
     kernels = backend(CLEAN).kernels
-    assert [(kernel.error, len(kernel.notes)) for kernel in kernels.values()] == [(None, 0), (None, 1)]
+    assert [(kernel.error, len(kernel.notes)) for kernel in kernels.values()] == [(None, 1), (None, 1)]

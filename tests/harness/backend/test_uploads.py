@@ -125,11 +125,12 @@ def test_several_runs_ask_which(read, clean):
         read(runs, "llm_run_9")
 
 
-def test_a_run_inside_a_backend_is_no_part_of_it(clean):
-    nested = CLEAN | within("llm_run_1", {RELU_PATH: RELU})
+@pytest.mark.parametrize(("inner", "settings"), [("llm_run_1", {}), ("other", {"backend.toml": ""})])
+def test_a_run_inside_a_backend_is_no_part_of_it(clean, inner, settings):
+    nested = CLEAN | within(inner, {RELU_PATH: RELU} | settings)
     with pytest.raises(SeveralRuns) as asked:
         from_zip(nested)
-    assert asked.value.choices == (".", "llm_run_1")
+    assert asked.value.choices == (".", inner)
     assert from_zip(nested, ".") == clean
 
 

@@ -80,7 +80,7 @@ def test_feeds_back_and_keeps_the_best(generate, server, tmp_path):
     loop = generate({RELU: replies})
     first, *later = server.last_messages()
     assert all(
-        part in first for part in ("aten::relu(", "def relu__default_kernel_impl(self)", "plain: f32", "timed on")
+        part in first for part in ("relu(Tensor self)", "def relu__default_kernel_impl(self)", "plain: f32", "timed on")
     )
     assert "element 3 is 0, expected nan" in later[0]
     assert "200.0 us, eager 100.0 us" in later[1]

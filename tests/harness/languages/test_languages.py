@@ -11,8 +11,10 @@ from harness.languages import cuda
 @pytest.mark.parametrize(
     ("code", "helper", "language"),
     [
-        ("import triton.language as tl, numpy", "", "triton"),
-        ("import helper", "from triton import jit", "triton"),
+        ("import triton, numpy\n@triton.jit", "", "triton"),
+        ("import triton.language as tl, numpy", "", "numpy"),
+        ("import helper", "from triton import jit\n@jit\ndef f(): pass", "triton"),
+        ("import helion.language as hl, triton", "", "helion"),
         ("import numpy  # not triton, nor cuda_sources", "import triton", "numpy"),
         ("from numba import njit\nimport numpy", "", "numba"),
         ("load_inline('a', cpp_sources='', cuda_sources=text)", "", "cuda"),
