@@ -12,7 +12,7 @@ from leaderboard.listings.results import TimingRow
 Figure = dict[str, Any]
 MOST_CURVES = 6
 PERCENT = {"tickformat": ".0~%", "rangemode": "tozero"}
-TIMES = {"ticksuffix": "×", "hoverformat": ".2f"}
+TIMES = {"ticksuffix": "\N{MULTIPLICATION SIGN}", "hoverformat": ".2f"}
 HOVER = "%{text}<br>%{x}, %{y}<extra></extra>"
 
 
@@ -90,7 +90,7 @@ def speedup_by_shape(rows: Sequence[TimingRow], shapes: Sequence[str]) -> Figure
 
 
 def record_over_time(latest_first: Sequence[RecordRow]) -> Figure | None:
-    rows = sorted(reversed(latest_first), key=lambda row: row.since)
+    rows = sorted(latest_first[::-1], key=lambda row: row.since)
     trace = {
         "x": [f"{row.since:%Y-%m-%d %H:%M:%S}" for row in rows],
         "y": [row.speedup for row in rows],

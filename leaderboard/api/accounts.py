@@ -1,55 +1,18 @@
-from datetime import datetime
 from typing import Any
 
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Query, Router, Status
-from pydantic import BaseModel
 
 from leaderboard.api.base import SIGNED_IN, Items, Window
 from leaderboard.api.runs import Reason
 from leaderboard.listings import moderation, runs
-from leaderboard.listings.base import Listing
-from leaderboard.models import Action, Report, User
+from leaderboard.listings.accounts import Me, Profile, TokenRow, tokens
+from leaderboard.models import Action, Report
 from leaderboard.models.moderation import UserVerb
 from leaderboard.views.base import SignedIn
 
 router = Router(tags=["Accounts and moderation"])
-
-
-class Profile(BaseModel):
-    username: str
-    joined: datetime
-    staff: bool
-    banned: bool
-    ban_reason: str
-
-    @classmethod
-    def of(cls, user: User) -> "Profile":
-        return cls(
-            username=user.username,
-            joined=user.date_joined,
-            staff=user.is_staff,
-            banned=not user.is_active,
-            ban_reason=user.ban_reason,
-        )
-
-
-class Me(Profile):
-    """With the seconds used in the last 24 hours, and the runs that are unfinished. Staff have no limits."""
-
-    seconds: float
-    seconds_limit: int | None
-    runs: int
-    runs_limit: int | None
-
-
-class TokenRow(BaseModel):
-    id: int
-    name: str
-    prefix: str
-    created: datetime
-    last_used: datetime | None
 
 
 @router.get("/users/{username}", response=Profile)
@@ -77,7 +40,7 @@ def list_my_runs(request: SignedIn, query: Query[Window]) -> Any:
 @router.get("/me/tokens", response=Items[TokenRow], auth=SIGNED_IN)
 def list_tokens(request: SignedIn) -> Any:
     """A token is made on the account page only, so that one that leaks cannot make more."""
-    return {"items": list(Listing.query(TokenRow, request.user.tokens.order_by("-pk")))}
+    return {"items": list(tokens(request.user))}
 
 
 @router.delete("/me/tokens/{int:token}", response={204: None}, auth=SIGNED_IN)

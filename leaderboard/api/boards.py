@@ -59,16 +59,13 @@ def list_ops(request: HttpRequest, board: str, query: Query[OpsQuery]) -> Any:
 
 @router.get("/boards/{board}/ops/{op}", response=OpDetail)
 def get_op(request: HttpRequest, board: str, op: str, track: Track | None = None) -> Any:
-    scope = Scope.find(board, track)
-    found = ops.find_op(scope, op)
+    scope, found = ops.find(board, track, op)
     row = ops.op_row(found, scope, ops.claims(scope, op).get(op))
     return OpDetail(**dict(row), track=scope.track, signature=found.signature)
 
 
 def scope_of(board: str, track: Track | None, op: str) -> Scope:
-    scope = Scope.find(board, track)
-    ops.find_op(scope, op)
-    return scope
+    return ops.find(board, track, op)[0]
 
 
 @router.get("/boards/{board}/ops/{op}/ranking", response=Items[ResultRow])
@@ -97,8 +94,7 @@ def list_records(request: HttpRequest, board: str, op: str, query: Query[OnTrack
 
 @router.get("/boards/{board}/ops/{op}/cases", response=Items[ops.CaseRow])
 def list_cases(request: HttpRequest, board: str, op: str, query: Query[OnTrack]) -> Any:
-    scope = Scope.find(board, query.track)
-    return query.of(ops.cases(scope, ops.find_op(scope, op)))
+    return query.of(ops.cases(*ops.find(board, query.track, op)))
 
 
 @router.get("/boards/{board}/best", **ZIP)

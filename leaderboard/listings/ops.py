@@ -8,6 +8,7 @@ from django.http import Http404
 from pydantic import BaseModel
 
 from harness import scores
+from harness.results import Track
 from harness.suite import cases as suite_cases
 from harness.suite.index import Op, load_suite
 from leaderboard.listings.base import From, Listing
@@ -110,11 +111,16 @@ def op_lists(scope: Scope, wanted: OpFilter) -> dict[Show, Listing[OpRow]]:
     }
 
 
-def find_op(scope: Scope, name: str) -> Op:
+def find(board: str, track: Track | None, name: str) -> tuple[Scope, Op]:
+    """Where no track is given, one that the op has."""
+    scope = Scope.find(board, track)
     if name not in scope.suite.ops:
         left_out = scope.suite.left_out.get(name)
         raise Http404(f"{name} is not in the suite: {left_out}" if left_out else "This board's suite has no such op.")
-    return scope.suite.ops[name]
+    op = scope.suite.ops[name]
+    if track is None and scope.track not in op.cases:
+        scope.track = next(iter(op.cases))
+    return scope, op
 
 
 def current(scope: Scope, op: str) -> QuerySet[Result]:

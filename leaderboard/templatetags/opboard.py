@@ -1,5 +1,7 @@
 """Tags and filters that every template has."""
 
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -7,7 +9,7 @@ from urllib.parse import urlencode
 
 from django import template
 from django.urls import reverse
-from django.utils.html import format_html, json_script
+from django.utils.html import format_html, format_html_join, json_script
 from django.utils.safestring import SafeString, mark_safe
 
 from harness import languages
@@ -52,6 +54,26 @@ def fixed(value: float | None, places: int = 2) -> str:
 
 
 @register.filter
+def day(moment: datetime | None) -> str:
+    return f"{moment.day} {moment:%b %Y}" if moment else ""
+
+
+@register.filter
+def rounds(microseconds: Iterable[float]) -> str:
+    return ", ".join(f"{value:.1f}" for value in microseconds)
+
+
+@register.filter
+def some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+@register.filter
+def pairs(mapping: dict[str, str]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in mapping.items())
+
+
+@register.filter
 def language(name: str) -> str:
     return languages.label(name)
 
@@ -81,6 +103,22 @@ def diff_kind(line: str) -> str:
 
 
 @register.simple_tag
+def verdict_link(row: Any) -> SafeString:
+    """A cell of a run's verdicts. Its id keeps the keyboard's focus while the table is refreshed."""
+    detail = (
+        times(row.speedup) if row.speedup else "held" if row.held else f"{row.passed}/{row.total}" if row.total else ""
+    )
+    address = reverse("result", args=[row.run, row.op, row.track])
+    link = '<a id="{}-{}" href="{}" title="{}">{} {}</a>'
+    return format_html(link, row.op, row.track, address, row.reason, state(row.verdict), detail)
+
+
+@register.simple_tag
+def options(names: Iterable[str], chosen: str) -> SafeString:
+    return format_html_join("", "<option{}>{}</option>", ((" selected" * (name == chosen), name) for name in names))
+
+
+@register.simple_tag
 def all_tracks() -> tuple[str, ...]:
     return TRACKS
 
@@ -88,7 +126,7 @@ def all_tracks() -> tuple[str, ...]:
 @register.simple_tag(takes_context=True)
 def here(context: Any, **changes: Any) -> str:
     """This page's address with other parameters. Any change but of a page number goes back to the first page."""
-    paging = all(name.endswith("page") for name in changes)
+    paging = any(name.endswith("page") for name in changes)
     kept = {name: value for name, value in context.request.GET.items() if paging or not name.endswith("page")}
     return "?" + urlencode({name: value for name, value in (kept | changes).items() if value})
 
@@ -125,8 +163,11 @@ def sortable(context: Any, key: str, label: str, meaning: str) -> SafeString:
 @register.simple_tag
 def bar(share: float) -> SafeString:
     """Drawn by attributes, since the CSP allows no inline styles."""
-    shape = '<svg class="bar" aria-hidden="true"><rect width="100%" height="100%"/><rect class="fill" width="{}%" height="100%"/></svg>'
-    return format_html(shape, f"{100 * min(share, 1):.1f}")
+    return format_html(
+        '<svg class="bar" aria-hidden="true"><rect width="100%" height="100%"/>'
+        '<rect class="fill" width="{}%" height="100%"/></svg>',
+        f"{100 * min(share, 1):.1f}",
+    )
 
 
 @register.simple_tag

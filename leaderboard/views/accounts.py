@@ -7,9 +7,9 @@ from django.views.decorators.cache import cache_control, never_cache
 from django.views.decorators.http import require_GET, require_http_methods, require_POST, require_safe
 
 from harness.errors import InputError
-from leaderboard.listings import boards, runs
+from leaderboard.listings import accounts, boards, runs
 from leaderboard.models import User
-from leaderboard.views.base import Paged, PageNumber, Scoped, SignedIn, read_query, show, site_url
+from leaderboard.views.base import Paged, PageNumber, Scoped, SignedIn, read_query, show
 from leaderboard.views.errors import refusal
 
 MOST_TOKENS = 20
@@ -39,15 +39,14 @@ def account(request: SignedIn) -> HttpResponseBase:
         if user.tokens.count() >= MOST_TOKENS:
             raise InputError(f"you have {MOST_TOKENS} tokens: revoke one first")
         secret = user.new_token(request.POST.get("name", "").strip() or "unnamed")
-    listing = runs.run_list(user.runs.all())
+    listing, tokens = runs.run_list(user.runs.all()), accounts.tokens(user)
     context = {
         "secret": secret,
-        "site": site_url(request),
-        "tokens": user.tokens.order_by("-pk"),
+        "tokens": list(tokens),
         "usage": user.usage(),
         "page": listing.page(read_query(request, Paged).page, 25),
     }
-    return show(request, "account.html", context, runs=listing)
+    return show(request, "account.html", context, runs=listing, tokens=tokens)
 
 
 @require_POST
@@ -66,7 +65,6 @@ def profile(request: HttpRequest, username: str, slug: str = "") -> HttpResponse
         "profile": user,
         "entries": entries.page(query.entries_page, 20),
         "page": history.page(query.page, 25),
-        "site": site_url(request),
     }
     if slug:
         if not (latest := history.page(1, 1).rows):
@@ -78,7 +76,7 @@ def profile(request: HttpRequest, username: str, slug: str = "") -> HttpResponse
 @require_safe
 @cache_control(max_age=300)
 def badge(request: HttpRequest, username: str, slug: str) -> HttpResponse:
-    """Always an image, since a README cannot show an error. It says no more of a hidden backend than of a missing one."""
+    """Always an image, since a README cannot show an error. A hidden backend looks like a missing one."""
     query = read_query(request, Scoped)
     user = User.objects.filter(username=username).first()
     order = [board.slug for board in boards.every_board()]

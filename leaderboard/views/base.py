@@ -51,7 +51,7 @@ def read_query(request: HttpRequest, shape: type[Q]) -> Q:
 def show(request: HttpRequest, template: str, context: dict[str, Any], **tables: Listing[Any]) -> HttpResponseBase:
     """The page, or with `?download=TABLE.csv` or `.json` the whole of one of its tables."""
     if "download" not in request.GET:
-        return render(request, template, context)
+        return render(request, template, {"site": site_url(request), **context})
     name, _, extension = request.GET["download"].rpartition(".")
     if name not in tables or extension not in ("csv", "json"):
         raise Http404(f"This page's tables are: {', '.join(tables)}. Each comes as .csv and .json.")

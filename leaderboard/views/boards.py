@@ -30,6 +30,7 @@ def leaderboard(request: HttpRequest) -> HttpResponseBase:
         "backends": scope.board.backends.get(scope.track, 0) if scope.board else 0,
         "timed_ops": len(scope.suite.timed(scope.track)),
         "models": boards.stated_models(scope),
+        "has_best": scope.board and scope.board.op_standings.filter(track=scope.track, holder__isnull=False).exists(),
         "scatter": charts.coverage_against_speedup(page.rows),
         "curves": charts.fast_p_curves(page.rows),
     }

@@ -13,6 +13,7 @@ from leaderboard.listings.results import TimingRow
 from leaderboard.views.base import PageNumber, Scoped, read_query, show, with_inline_styles
 
 RANKED_A_PAGE, UNRANKED_A_PAGE, RECORDS_SHOWN = 25, 15, 100
+LISTS = {"all": "All", "unbeaten": "Nobody has beaten eager", "unclaimed": "Unclaimed"}
 
 
 class OpsQuery(Scoped, ops.OpFilter):
@@ -32,7 +33,8 @@ def op_list(request: HttpRequest) -> HttpResponseBase:
         "scope": scope,
         "query": query,
         "page": lists[query.show].page(query.page),
-        "counts": {name: len(listing.source) for name, listing in lists.items()},
+        "lists": [(name, LISTS[name], len(listing.source)) for name, listing in lists.items()],
+        "directions": ("forward", "backward"),
         "families": sorted({op.family for op in scope.suite.ops.values()}),
         "models": sorted({model for op in scope.suite.ops.values() for model in op.models}),
     }
@@ -43,8 +45,7 @@ def op_list(request: HttpRequest) -> HttpResponseBase:
 @with_inline_styles
 def op(request: HttpRequest, name: str) -> HttpResponseBase:
     query = read_query(request, OpQuery)
-    scope = query.scope()
-    op = ops.find_op(scope, name)
+    scope, op = ops.find(query.board, query.track, name)
     ranking, unranked, records = ops.ranking(scope, name), ops.unranked(scope, name), ops.records(scope, name)
     timings, cases, page = ops.shapes(scope, name), ops.cases(scope, op), ranking.page(query.page, RANKED_A_PAGE)
     shapes = list(dict.fromkeys(row.shape for row in timings))
@@ -74,8 +75,8 @@ def op(request: HttpRequest, name: str) -> HttpResponseBase:
 @require_safe
 def cases(request: HttpRequest, name: str) -> HttpResponseBase:
     query = read_query(request, Scoped)
-    scope = query.scope()
-    listing = ops.cases(scope, ops.find_op(scope, name))
+    scope, op = ops.find(query.board, query.track, name)
+    listing = ops.cases(scope, op)
     return show(
         request, "cases.html", {"scope": scope, "op": name, "page": listing.page(query.page, 200)}, cases=listing
     )

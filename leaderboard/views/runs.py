@@ -4,6 +4,7 @@ from typing import Any
 from django.http import Http404, HttpRequest
 from django.http.response import HttpResponseBase
 from django.views.decorators.http import require_safe
+from django.views.decorators.vary import vary_on_headers
 from django_htmx.http import HttpResponseClientRefresh
 
 from harness import scores
@@ -16,7 +17,7 @@ from leaderboard.listings.results import FailureRow, ResultRow, TimingRow, failu
 from leaderboard.models import Run
 from leaderboard.views.base import Paged, read_query, show, with_inline_styles
 
-OPS_A_PAGE, FAILURES_SHOWN, NEAR_MISSES_SHOWN = 40, 8, 20
+OPS_A_PAGE, FAILURES_SHOWN, NEAR_MISSES_SHOWN, RUNS_OFFERED = 40, 8, 20, 50
 
 
 class RunsQuery(Paged):
@@ -52,6 +53,7 @@ def verdict_grid(run: Run, number: int) -> Page[Any]:
 
 @require_safe
 @with_inline_styles
+@vary_on_headers("HX-Request")
 def run(request: HttpRequest, pk: int) -> HttpResponseBase:
     run = runs.readable_run(request.user, pk)
     if request.headers.get("HX-Request") and not run.is_active:
@@ -128,9 +130,14 @@ def compare(request: HttpRequest) -> HttpResponseBase:
     a, b = (runs.readable_source(request.user, pk) if pk is not None else None for pk in (query.a, query.b))
     given = [run for run in (a, b) if run]
     ranked = Run.objects.ranked().filter(board=given[0].board) if given else Run.objects.ranked()
-    offered = runs.run_list(ranked).page(1, 100).rows
+    offered = runs.run_list(ranked).page(1, RUNS_OFFERED).rows
     extra = runs.run_list(Run.objects.filter(pk__in={run.pk for run in given} - {row.id for row in offered}))
-    context: dict[str, Any] = {"a": a, "b": b, "choices": [*extra, *offered]}
+    context: dict[str, Any] = {
+        "a": a,
+        "b": b,
+        "choices": [*extra, *offered],
+        "pickers": [("a", query.a), ("b", query.b)],
+    }
     if not (a and b):
         return show(request, "compare.html", context)
     figures = [{row.track: row for row in runs.figures(run)} for run in (a, b)]

@@ -1,9 +1,8 @@
 """Pages about the site itself."""
 
 from django.db import DatabaseError, connection
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, JsonResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
@@ -22,8 +21,8 @@ def status(request: HttpRequest) -> HttpResponseBase:
 
 
 @require_safe
-def method(request: HttpRequest) -> HttpResponse:
-    return render(request, "method.html", {"method": current()})
+def method(request: HttpRequest) -> HttpResponseBase:
+    return show(request, "method.html", {"method": current()})
 
 
 @require_safe

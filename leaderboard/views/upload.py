@@ -10,7 +10,7 @@ from harness.backend import MAX_ZIPPED, SeveralRuns
 from harness.errors import HarnessError, InputError
 from leaderboard import intake
 from leaderboard.models import LICENCES
-from leaderboard.views.base import SignedIn
+from leaderboard.views.base import SignedIn, site_url
 from leaderboard.views.errors import status_of
 
 
@@ -37,7 +37,8 @@ def submit(request: SignedIn) -> HttpResponse:
             raise InputError(errors[0] if name == "file" else f"{name}: {errors[0]}")
         file, fields = form.cleaned_data.pop("file"), form.cleaned_data
         if "preview" in request.POST:
-            return page(request, preview=intake.preview(file, fields["board"], fields["choose"]))
+            preview = intake.preview(file, fields["board"], fields["choose"])
+            return page(request, preview=preview, files=preview.files.items())
         return redirect(intake.accept(request.user, file, **fields))
     except SeveralRuns as several:
         return page(request, 400, choices=several.choices)
@@ -51,6 +52,7 @@ def page(request: SignedIn, status: int = 200, **context: Any) -> HttpResponse:
         return render(request, "parts/preview.html", context)
     context |= {
         "boards": intake.open_boards().items(),
+        "site": site_url(request),
         "licences": LICENCES,
         "max_bytes": MAX_ZIPPED,
         "usage": request.user.usage() if request.user.is_authenticated else None,
