@@ -29,7 +29,9 @@ def command(
     length: Annotated[int, typer.Option(min=1, max=2**20, help="Tokens in a Hugging Face model's sequence.")] = 512,
     dtype: Annotated[Literal["bf16", "f16", "f32"], typer.Option(help="Of weights and float inputs.")] = "bf16",
     backward: Annotated[bool, typer.Option(help="Record the backward pass too.")] = True,
-    real: Annotated[bool, typer.Option("--real", help="Compute for real, for a model that branches on values.")] = False,
+    real: Annotated[
+        bool, typer.Option("--real", help="Compute for real, for a model that branches on values.")
+    ] = False,
 ) -> None:
     """Record the ATen calls of a model, for `eval --shapes`. It needs no weights and no GPU."""
     from harness.suite.traces import huggingface, text, tracer

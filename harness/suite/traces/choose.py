@@ -25,15 +25,19 @@ MOST_BYTES = 400e6
 MOST_TENSORS = 48
 CPU_BYTES, CPU_MOST_BYTES, CPU_FLOPS = 12e6, 15e6, 40e6
 # The CPU takes ten times as long, or more, for each byte of these.
-SLOW_ON_CPU = r"sort|topk|grid_sampler|bilinear|avg_pool|indices\.|im2col|col2im|argmax|vector_norm|pow\.(S|Tensor_T)|masked|where"
+SLOW_ON_CPU = (
+    r"sort|topk|grid_sampler|bilinear|avg_pool|indices\.|im2col|col2im|argmax|vector_norm|masked|where"
+    r"|pow\.(S|Tensor_T)"
+)
 MOSTLY_COPIES = ("clone", "copy", "_to_copy", "index_add", "index_put", "scatter", "scatter_add")
 
-SHAPES = {"mm": 5, "addmm": 5, "bmm": 5, "convolution": 5, "convolution_backward": 5}
-USUAL_SHAPES, INTEGER_SHAPES = 3, 2
+FLOAT_SHAPES, INTEGER_SHAPES = 3, 2
 # What an op that models call only on small tensors is timed on instead. The batch comes first.
 ACTIVATIONS = {"bert": "gelu.default", "resnet": "relu.default"}
 # Besides pointwise ops, these have integer kernels on every device.
-MOVERS = "amax argmax cat constant_pad_nd copy cumsum flip gather index index_select max repeat roll sort stack sum tril"
+MOVERS = (
+    "amax argmax cat constant_pad_nd copy cumsum flip gather index index_select max repeat roll sort stack sum tril"
+)
 
 
 class Traced(NamedTuple):
@@ -105,10 +109,9 @@ def _by_op(entries: list[Entry]) -> dict[str, list[Call]]:
 
 def _shapes(op: str, calls: list[Traced], activations: list[Traced]) -> list[dict[str, Any]]:
     calls = sorted((traced for traced in calls if _is_plain(op, traced.small)), key=lambda traced: -traced.share)
-    name = op.partition(".")[0]
     floats = [traced for traced in calls if _has_floats(traced.small)]
     integers = [traced for traced in calls if not _has_floats(traced.small)]
-    rows = _best(floats, SHAPES.get(name, USUAL_SHAPES))
+    rows = _best(floats, FLOAT_SHAPES)
     integer_rows = _best(integers, INTEGER_SHAPES) or _best(_as_integers(floats), INTEGER_SHAPES)
     if rows:
         return rows + integer_rows
@@ -138,7 +141,10 @@ def _as_integers(calls: list[Traced]) -> list[Traced]:
         op, name = traced.op, traced.op.partition(".")[0]
         if (torch.Tag.pointwise not in overload(op).tags and name not in MOVERS.split()) or "backward" in name:
             break
-        if any(isinstance(leaf, float | torch.dtype) for leaf in leaves([*traced.small.args, *traced.small.kwargs.values()])):
+        if any(
+            isinstance(leaf, float | torch.dtype)
+            for leaf in leaves([*traced.small.args, *traced.small.kwargs.values()])
+        ):
             continue
         small, large = (timed.recast(call, {torch.bfloat16}, torch.int32) for call in (traced.small, traced.large))
         with contextlib.suppress(Unsupported):
@@ -154,7 +160,9 @@ def _borrowed(calls: list[Traced], activation: Traced) -> Iterator[Traced]:
         if torch.Tag.pointwise not in overload(op).tags and op not in ("sum.default", "hardsigmoid_backward.default"):
             return
 
-        def twin(shape: torch.Size, call: Call = traced.small, exact: bool = "bitwise" in op or "logical" in op) -> Call:
+        def twin(
+            shape: torch.Size, call: Call = traced.small, exact: bool = "bitwise" in op or "logical" in op
+        ) -> Call:
             def dtype(tensor: torch.Tensor) -> torch.dtype:
                 return tensor.dtype if exact or tensor.dtype == torch.bool else torch.bfloat16
 
@@ -233,7 +241,9 @@ def _try_out(op: str, call: Call) -> None:
         if result.numel() > 1 and (result == result.flatten()[0]).all():
             raise Unsupported("the result is a constant")
         same = (tensor for tensor in given.tensors() if tensor.shape == result.shape)
-        if op.partition(".")[0] not in MOSTLY_COPIES and any((tensor == result).float().mean() > 0.99 for tensor in same):
+        if op.partition(".")[0] not in MOSTLY_COPIES and any(
+            (tensor == result).float().mean() > 0.99 for tensor in same
+        ):
             raise Unsupported("the result is an input")
 
 

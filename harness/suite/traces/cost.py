@@ -43,7 +43,9 @@ def estimate(op: str, call: Call) -> Cost:
     count = flop_registry.get(overload(op).overloadpacket)
     flops = int(count(*call.args, **call.kwargs, out_val=result)) if count else 0
     if name == "convolution_backward":
-        flops = min(flops, 2 * estimate("convolution.default", convolution_of(call)).flops)  # the counter ignores groups
+        flops = min(
+            flops, 2 * estimate("convolution.default", convolution_of(call)).flops
+        )  # the counter ignores groups
     waiting = call.args[1].numel() * NLL_LOSS_US_PER_ROW if name == "nll_loss_forward" else 0
     us = max(LAUNCH_US, moved / BYTES_PER_US * (4 if name in SLOW else 1), flops / FLOPS_PER_US, waiting)
     return Cost(sum(inputs) + outputs, moved, flops, us)

@@ -42,6 +42,7 @@ CONSTANTS = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
 
 OPERATOR_LINE = re.compile(r"operator\s*:\s*(?:torch\.ops\.)?(\w+)(?:\.|::)(\w+)(?:\.(\w+))?", re.IGNORECASE)
 CALL_LINE = re.compile(r"cnt\s*:\s*([0-9]{1,18})\s*,\s*(.*)", re.IGNORECASE)
+DESCRIBED_TENSOR = re.compile(r"\b(\w+)(\[[\d, ]*])(\([^()]*\))?")
 
 
 class Entry(NamedTuple):
@@ -107,6 +108,23 @@ def read_call(source: str) -> Call:
     except (RecursionError, MemoryError):
         raise ValueError("the arguments are nested too deeply") from None
     raise ValueError("expected ((ARGUMENTS), {KEYWORDS}), with a comma after a single argument")
+
+
+def read_arguments(description: str) -> Call:
+    """A call from the words that a result has for it, `Timing.arguments`: `bf16[64, 768](stride=[1, 64]), alpha=2`."""
+
+    def tensor(found: re.Match[str]) -> str:
+        stride = re.search(r"stride=(\[.*?])", found[3] or "")
+        return f"T({found[2]}, {found[1] if found[1] in DTYPES else 'torch.' + found[1]}, {stride and stride[1]})"
+
+    source = re.sub(r"\bdevice(?!=)", "device('cpu')", DESCRIBED_TENSOR.sub(tensor, description))
+    try:
+        match ast.parse(f"call({source})", mode="eval").body:
+            case ast.Call(_, args, keywords):
+                return Call([_value(node) for node in args], {str(one.arg): _value(one.value) for one in keywords})
+    except (SyntaxError, RecursionError, MemoryError):
+        pass
+    raise ValueError(f"{_excerpt(description)} is not a list of arguments")
 
 
 def _keyword(node: ast.expr | None) -> str:

@@ -48,7 +48,9 @@ READS_ONLY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["gather", "scatter", "index_select", "index_copy", "index_fill", "take"], ("index",)),
     **dict.fromkeys(["embedding", "embedding_dense_backward", "index", "index_put"], ("indices",)),
     **dict.fromkeys(["masked_fill", "masked_scatter", "native_dropout_backward"], ("mask",)),
-    **dict.fromkeys(["nll_loss_forward", "nll_loss2d_forward", "nll_loss_backward", "nll_loss2d_backward"], ("target",)),
+    **dict.fromkeys(
+        ["nll_loss_forward", "nll_loss2d_forward", "nll_loss_backward", "nll_loss2d_backward"], ("target",)
+    ),
     **dict.fromkeys(["threshold_backward", "hardtanh_backward", "hardsigmoid_backward"], ("self",)),
     **dict.fromkeys(["hardswish_backward", "hardshrink_backward", "softshrink_backward", "logit_backward"], ("self",)),
     **dict.fromkeys(["grid_sampler_2d", "grid_sampler_2d_backward"], ("grid",)),
@@ -81,14 +83,20 @@ def work(op: Op | str, call: Call, outputs: Sequence[Any]) -> Work:
         if name.startswith(("scatter", "index")):
             written.append("self")
     else:
-        stored = _bytes([result for result in results if not any(result is tensor for tensor in _inputs(given, written))])
+        stored = _bytes(
+            [result for result in results if not any(result is tensor for tensor in _inputs(given, written))]
+        )
     needed = {key: value for key, value in given.items() if key not in written}
     if not any(result.numel() for result in results) or any(_is_zero(needed.get(key)) for key in FACTORS):
         return Work(stored, 0)
     if name in ("convolution", "convolution_backward"):
         loaded, flops = _convolution(needed, results)
         return Work(stored + loaded, flops)
-    whole = name in READS_ALL or name.startswith("_foreach_") or any(tag.name in ("pointwise", "reduction") for tag in function.tags)
+    whole = (
+        name in READS_ALL
+        or name.startswith("_foreach_")
+        or any(tag.name in ("pointwise", "reduction") for tag in function.tags)
+    )
     return Work(stored + _loaded(name, needed, results, whole), _product_flops(name, needed))
 
 
@@ -104,7 +112,11 @@ def _loaded(name: str, given: dict[str, Any], results: list[torch.Tensor], whole
         return only(*READS_ONLY[name])
     if name in NORM_BACKWARDS:
         of_input, of_weight, of_bias = given["output_mask"]
-        return only("grad_out", "input") if of_weight or (of_input and given.get("train", True)) else only("grad_out") * (of_input or of_bias)
+        return (
+            only("grad_out", "input")
+            if of_weight or (of_input and given.get("train", True))
+            else only("grad_out") * (of_input or of_bias)
+        )
     if name in POOLS:
         kernel = given["kernel_size"]
         covered = _covered(given["self"], results[0], 2, kernel, given.get("stride") or kernel, given)

@@ -1,0 +1,139 @@
+"""Imports many kernels into a user's process, as if each had a runner to itself, and leaves that process as it was."""
+
+import gc
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+from typing import NamedTuple
+
+import torch
+
+from harness.backend import Backend, Kernel
+from harness.binding import Function
+from harness.runner.loading import load_kernel, patches_undone
+
+# A runner has imported these before any kernel, so no helper stands in for one.
+TAKEN = sys.stdlib_module_names | {"harness", "numpy", "torch", "triton"}
+ONE_AT_A_TIME = threading.RLock()
+
+
+class Helpers:
+    """Modules that kernels import by bare names, such as `utils`, which the model and other kernels may use too."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = str(root)
+        self.names: set[str] = set()
+        self.modules: dict[str, ModuleType] = {}
+        self.folders: list[str] = []
+
+    @contextmanager
+    def importable(self) -> Iterator[None]:
+        with ONE_AT_A_TIME:
+            clashes = any(name in sys.modules for name in self.names)
+            hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if self._named(name)} if clashes else {}
+            path, sys.path = sys.path, [*self.folders, *sys.path]
+            sys.modules.update(self.modules)
+            count = len(sys.modules)
+            try:
+                yield
+            finally:
+                if len(sys.modules) != count:
+                    self.modules = {name: one for name, one in list(sys.modules.items()) if self._owns(name, one)}
+                self.folders, sys.path = [folder for folder in sys.path if folder not in path], path
+                for name in self.modules:
+                    sys.modules.pop(name, None)
+                sys.modules.update(hidden)
+
+    def _named(self, module: str) -> bool:
+        return module.partition(".")[0] in self.names
+
+    def _owns(self, name: str, module: ModuleType) -> bool:
+        # Not by getattr, which would wake lazy modules.
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        return self._named(name) or (str(file).startswith(self.root) and not name.startswith("_backend_"))
+
+
+class Imported(NamedTuple):
+    function: Function
+    helpers: Helpers
+    imports_late: bool  # whether a function imports a helper, so that every call needs them importable
+    patched: list[str]  # what its import changed in Python or torch; that has been undone
+
+
+class Importer:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        # Triton and compilers read a kernel's source when it is first called.
+        self.folder = tempfile.TemporaryDirectory(prefix="opboard-")
+        self.root = Path(self.folder.name).resolve()
+        backend.write_to(self.root)
+        self.helpers: dict[PurePosixPath | None, Helpers] = {}
+
+    def load(self, kernel: Kernel) -> Imported:
+        home = PurePosixPath(kernel.path).parent
+        modules = [PurePosixPath(path) for path in kernel.helpers if path.endswith(".py")]
+        inside = [path.relative_to(home) for path in modules if path.is_relative_to(home)]
+        names = {path.parts[0].removesuffix(".py") for path in modules + inside} - TAKEN
+        # Kernels that use only the root's helpers share them, and so compile a shared extension once.
+        helpers = self.helpers.setdefault(home if inside else None, Helpers(self.root))
+        helpers.names |= names
+        source = b"\n".join(self.backend.files[path] for path in (kernel.path, *kernel.helpers)).decode()
+        overrides = _overrides_undone() if "library" in source else nullcontext(list[str]())
+        with helpers.importable(), overrides as overridden, settings_kept() as changed:
+            loaded = load_kernel(self.root, kernel.path, kernel.function)
+        late = {
+            word for line in re.findall(r"(?m)^[ \t]+(?:from|import) (.*)", source) for word in re.split(r"\W", line)
+        }
+        return Imported(loaded.function, helpers, bool(late & names), loaded.patched + changed + overridden)
+
+
+@contextmanager
+def settings_kept() -> Iterator[list[str]]:
+    """Puts back, and lists, what a backend's code changes that a model would notice."""
+    c = torch._C
+    settings = {
+        "the grad mode": (torch.is_grad_enabled, torch.set_grad_enabled),
+        "the number of threads": (torch.get_num_threads, torch.set_num_threads),
+        "deterministic algorithms": (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+        "the default device": (
+            torch.get_default_device,
+            lambda old: torch.set_default_device(None if old.type == "cpu" else old),
+        ),
+    }
+    before = {name: get() for name, (get, _) in settings.items()}
+    modes = c._len_torch_dispatch_stack(), c._len_torch_function_stack()
+    with patches_undone() as patched:
+        try:
+            yield patched
+        finally:
+            for name, (get, put) in settings.items():
+                if get() != before[name]:
+                    put(before[name])
+                    patched.append(name)
+            while c._len_torch_dispatch_stack() > modes[0]:
+                patched.append(type(c._pop_torch_dispatch_stack(None)).__name__)
+            while c._len_torch_function_stack() > modes[1]:
+                patched.append(type(c._pop_torch_function_stack()).__name__)
+
+
+@contextmanager
+def _overrides_undone() -> Iterator[list[str]]:
+    """Takes back ATen kernels that the body registers, which would otherwise outlive `disable`."""
+
+    def libraries() -> set[torch.library.Library]:
+        return {one for one in gc.get_objects() if type(one) is torch.library.Library and one.ns == "aten"}
+
+    before, overridden = libraries(), list[str]()
+    try:
+        yield overridden
+    finally:
+        for library in libraries() - before:
+            # Parts of torch register Meta kernels when they are first imported.
+            if keys := sorted(key for key in library._op_impls if not key.endswith("/Meta")):
+                library._destroy()
+                overridden += keys

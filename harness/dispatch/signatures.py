@@ -1,0 +1,77 @@
+"""Which track a call belongs to, and whether it is a call that was timed."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from harness.binding import defaults_of
+from harness.calls import Call, leaves
+from harness.results import DeviceType, Track
+from harness.suite.index import Op
+
+FLOAT_TRACKS: dict[torch.dtype, Track] = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f32"}
+JUDGED = {*FLOAT_TRACKS, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+# Any other number is only an operand, such as a learning rate, and does not change how long a call takes.
+TELLING_NUMBERS = {"exponent", "ord", "p"}
+
+Tensor = torch.Tensor
+
+
+def key_of(values: Sequence[Any], keep_floats: bool) -> Hashable:
+    """Quick to make, and equal only for calls that are decided alike. Every served call pays for it."""
+    key: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is Tensor or (kind is not int and isinstance(value, Tensor)):
+            key += value.shape, value.stride(), value.dtype, value.get_device(), value.is_neg()
+        elif kind is list:
+            key.append(tuple(value) if value and type(value[0]) is int else key_of(value, keep_floats))
+        elif keep_floats or kind is not float:
+            key.append(value)
+    return tuple(key)
+
+
+def signature_of(op: Op, call: Call) -> Hashable:
+    """What a call's time depends on, however its arguments were spelt."""
+    given = defaults_of(op) | op.named(*call)
+    # Whether saved statistics are float32 depends on the device, and a trace may come from another.
+    only_dtype = call.tensors()[0].dtype if "norm" in op.family and call.tensors() else None
+
+    def form(value: Any, is_operand: bool) -> Hashable:
+        if isinstance(value, Tensor):
+            return tuple(value.shape), steps(value), only_dtype or value.dtype
+        if isinstance(value, list | tuple):
+            return tuple(form(item, is_operand) for item in value)
+        return "number" if is_operand and isinstance(value, int | float) else value
+
+    return tuple(
+        form(
+            given[param.name],
+            param.type.startswith(("Tensor", "Scalar", "float")) and param.name not in TELLING_NUMBERS,
+        )
+        for param in op.params
+        if param.name not in ("device", "layout", "pin_memory")
+    )
+
+
+def steps(tensor: torch.Tensor) -> tuple[int, ...]:
+    """The strides that matter: that of a dimension of size 1 is arbitrary."""
+    return tuple(stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
+
+
+def track_of(call: Call, device: DeviceType) -> Track | None:
+    """None for a call that no track judges: another dtype, or tensors on several devices."""
+    tensors, options = call.tensors(), call.kwargs
+    values = list(leaves([call.args, list(options.values())]))
+    dtypes = [tensor.dtype for tensor in tensors] + [value for value in values if isinstance(value, torch.dtype)]
+    places = {tensor.device for tensor in tensors}
+    if (asked := options.get("device")) is not None:
+        places.add(torch.device("cuda", torch.cuda.current_device()) if asked == torch.device("cuda") else asked)
+    if len(places) != 1 or places.pop().type != device or not dtypes or not JUDGED.issuperset(dtypes):
+        return None
+    if options.get("pin_memory") or options.get("layout") not in (None, torch.strided):
+        return None
+    if any(isinstance(value, complex) for value in values) or any(tensor.is_neg() for tensor in tensors):
+        return None
+    return next((FLOAT_TRACKS[dtype] for dtype in dtypes if dtype in FLOAT_TRACKS), "int")
