@@ -6,7 +6,16 @@ from typing import NamedTuple
 from harness.backend import meta
 from harness.backend.filetypes import is_source
 from harness.backend.layout import BEST_ATTEMPT, SUMMARY_SUFFIX, ancestors
-from harness.backend.names import FUNCTION_SUFFIX, STYLES, Names, folder_name, function_name, kernel_file, packet
+from harness.backend.names import (
+    DEFINITION,
+    FUNCTION_SUFFIX,
+    STYLES,
+    Names,
+    folder_name,
+    function_name,
+    kernel_file,
+    packet,
+)
 from harness.backend.records import Kernel, Problem, digests_of, hash_of
 from harness.backend.source import Sources
 from harness.suite.index import Op
@@ -43,9 +52,9 @@ def find_groups(files: dict[str, bytes]) -> list[Group]:
         elif file:
             found.setdefault((file.name, ""), []).append(path)
 
-    def order(path: str) -> tuple[int, int, str]:
+    def order(path: str) -> tuple[int, int, int, str]:
         file = kernel_file(path)
-        return (STYLES.index(file.style), file.version or 0, path) if file else (-1, 0, path)
+        return (STYLES.index(file.style), file.version or 0, -len(path), path) if file else (-1, 0, 0, path)
 
     groups = []
     for (name, folder), paths in found.items():
@@ -85,7 +94,7 @@ class Chooser:
         for group in groups:
             if not self.names.ops(group.name) and self._meant_as_kernel(group) and group.versions[0] not in used:
                 self.report(group.path, self.names.why_not(group.name))
-        self._report_strays(groups, used)
+        self._report_strays(used)
         for folder in self._sources_in.keys() - {group.folder for group in groups}:
             if self.names.ops(folder):
                 self.report(folder, f"has no Python file that defines {function_name(folder)}")
@@ -103,17 +112,16 @@ class Chooser:
             return True
         return f"def {function_name(group.name)}".encode() in self.files[best]
 
-    def _report_strays(self, groups: list[Group], used: set[str]) -> None:
+    def _report_strays(self, used: set[str]) -> None:
         """Kernels that lie where they would be passed over in silence."""
-        grouped = {path for group in groups for path in group.versions}
         for path, content in self.files.items():
-            file, folder = kernel_file(path), dirname(path)
-            if not file or path in used or folder in self.problems or not (ops := self.names.ops(file.name)):
+            folder = dirname(path)
+            if not path.endswith(".py") or path in used or folder in self.problems:
                 continue
-            if path in grouped and ops[0].family in {op.family for op in self.names.ops(basename(folder))}:
-                continue
-            if ops[0].name not in self.kernels and f"def {function_name(file.name)}".encode() in content:
-                self.report(path, f"is not judged: it belongs in a folder named {file.name}, beside the other ops")
+            for name in DEFINITION.findall(content.decode()):
+                unserved = (ops := self.names.ops(name)) and not any(op.name in self.kernels for op in ops)
+                if unserved and not self.names.related(name, basename(folder)):
+                    self.report(path, f"is not judged: {function_name(name)} belongs in a folder named {name}")
 
     def _choose_for(self, group: Group, ops: list[Op]) -> None:
         family = self.names.is_family(group.name)

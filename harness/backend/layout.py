@@ -102,7 +102,7 @@ def _chosen_root(roots: list[str], choose: str | None) -> str:
 
 def kept_files(entries: Entries, names: Names) -> tuple[dict[str, bytes], list[Problem]]:
     """Source, settings and licence, the data files that source names, and the lines of a summary that matter."""
-    problems = _compiled(entries, names)
+    problems = _compiled(entries, names) + _misnamed(entries, names)
     files = {
         path: read_text(path, entry)
         for path, entry in entries.items()
@@ -113,12 +113,24 @@ def kept_files(entries: Entries, names: Names) -> tuple[dict[str, bytes], list[P
         files |= {path: read_text(path, entries[path]) for path in data if basename(path) in named}
     for path, entry in entries.items():
         name = basename(path).removesuffix(SUMMARY_SUFFIX)
-        if path.endswith(SUMMARY_SUFFIX) and basename(dirname(path)) in ("", name) and names.ops(name):
+        owner = basename(dirname(path)) or name  # add__Tensor/ may hold add.Tensor_summary.txt, or add_summary.txt
+        if path.endswith(SUMMARY_SUFFIX) and names.related(name, owner):
             head = decode(entry.read(SUMMARY_HEAD))
             if best := BEST_ATTEMPT.search(head):
                 model = f"Model: {found[1].strip()}\n" if (found := MODEL.search(head)) else ""
-                files[path] = f"Best Kernel Attempt: {best[1]}/{best[2]}\n{model}".encode()
+                kept = f"Best Kernel Attempt: {best[1]}/{best[2]}\n{model}"
+                files[join(dirname(path), owner + SUMMARY_SUFFIX)] = kept.encode()
     return dict(sorted((files | bare_cuda.loaders(files, names)).items())), problems
+
+
+def _misnamed(entries: Entries, names: Names) -> list[Problem]:
+    """An op folder's only kernel, saved as a notebook or with .txt added."""
+    with_source = {dirname(path) for path in entries if is_source(path)}
+    return [
+        Problem(path, "is not judged: a kernel is a .py file")
+        for path in entries
+        if path.endswith((".py.txt", ".ipynb")) and dirname(path) not in with_source and names.ops(dirname(path))
+    ]
 
 
 def _compiled(entries: Entries, names: Names) -> list[Problem]:

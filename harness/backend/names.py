@@ -11,6 +11,7 @@ KERNEL_FILE = re.compile(r"(?P<name>.+?)_(?P<style>implementation|impl|kernel)(?
 VERSION = re.compile(r"_?(?:v|attempt_?)?(\d{1,9})", re.I)
 STYLES = ("impl", "kernel", "implementation")  # the later wins
 FUNCTION_SUFFIX = "_kernel_impl"
+DEFINITION = re.compile(rf"^def (\w{{1,200}}){FUNCTION_SUFFIX}\(", re.M)
 
 
 def folder_name(op: str) -> str:
@@ -37,9 +38,9 @@ class KernelFile(NamedTuple):
 def kernel_file(path: str) -> KernelFile | None:
     if not (match := KERNEL_FILE.fullmatch(basename(path))):
         return None
-    version = VERSION.fullmatch(match["rest"])
-    if match["rest"] and not version and match["style"] != "implementation":
+    if match["rest"] and not VERSION.fullmatch(match["rest"]) and match["style"] != "implementation":
         return None
+    version = VERSION.match(match["rest"])  # of _v3_tiled too
     return KernelFile(match["name"], match["style"], int(version[1]) if version else None)
 
 
@@ -61,14 +62,17 @@ class Names:
     def is_family(self, name: str) -> bool:
         return name not in self._overloads
 
-    def is_real(self, name: str) -> bool:
-        return bool(self.ops(name)) or name in self._left_out
+    def related(self, name: str, other: str) -> bool:
+        """Whether both are names within one family."""
+        return not {op.family for op in self.ops(name)}.isdisjoint(op.family for op in self.ops(other))
 
     def why_not(self, name: str) -> str:
         if name in self._left_out:
-            return f"{name} is a PyTorch op, but is not in the suite: {self._left_out[name]}"
-        near = self._nearest(name)
-        return f"there is no op named {name}" + (f"; did you mean {near}?" if near else "")
+            why = f"{name} is a PyTorch op, but is not in the suite: {self._left_out[name]}"
+            near = next(filter(self.ops, (f"_{packet(name)}", f"native_{packet(name)}")), None)
+        else:
+            why, near = f"there is no op named {name}", self._nearest(re.sub(r"^aten[._:]+", "", name))
+        return why + (f"; did you mean {near}?" if near else "")
 
     def _nearest(self, name: str) -> str | None:
         if not self._searches_left:

@@ -12,9 +12,10 @@ from harness.backend import meta
 from harness.backend.entries import MAX_SOURCE, Entries, list_files, list_folder, list_zip
 from harness.backend.kernels import Chooser
 from harness.backend.layout import MODEL, SUMMARY_SUFFIX, backend_entries, kept_files
-from harness.backend.names import Names
+from harness.backend.names import DEFINITION, Names, kernel_file
 from harness.backend.records import Backend, Problem, hash_files
 from harness.backend.source import Sources
+from harness.backend.text import decode
 from harness.errors import InputError
 from harness.suite.index import load_suite
 
@@ -27,7 +28,7 @@ def read_backend(path: str | Path, choose: str | None = None) -> Backend:
             return _read(list_folder(path), path.resolve().name, choose)
         with path.open("rb") as file:
             if path.suffix == ".py":
-                return read_files({path.name: file.read(2 * MAX_SOURCE)}, path.stem)
+                return _read_one_file(path, file.read(2 * MAX_SOURCE))
             return read_zip(file, path.name, choose)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -47,6 +48,12 @@ def read_files(files: Mapping[str, str | bytes], name: str) -> Backend:
 def from_files(files: dict[str, bytes], name: str) -> Backend:
     """The backend that has exactly these `Backend.files`, and so the same hash, whichever suite is installed."""
     return _assemble(files, name, Names(load_suite()), [])
+
+
+def _read_one_file(path: Path, content: bytes) -> Backend:
+    """Under any name, it serves the ops whose functions it defines."""
+    defined = [] if kernel_file(path.name) else DEFINITION.findall(decode(content))
+    return read_files({f"{name}/{path.name}": content for name in defined} or {path.name: content}, path.stem)
 
 
 def _read(entries: Entries, name: str, choose: str | None) -> Backend:

@@ -34,7 +34,9 @@ def scan(text: str, python: bool) -> dict[str, Any]:
         tree = ast.parse(text)
         compile(text, "kernel", "exec", dont_inherit=True)  # some errors, such as a stray `return`, show only now
     except SyntaxError as error:
-        return {"error": f"syntax error{f' on line {error.lineno}' if error.lineno else ''}: {error.msg[:200]}"}
+        line = f" on line {error.lineno}" if error.lineno else ""
+        quoted = f", in {error.text.strip()[:80]!r}" if error.text and error.text.strip() else ""
+        return {"error": f"syntax error{line}: {error.msg[:200]}{quoted}"}
     except ValueError as error:
         return {"error": f"syntax error: {str(error)[:200]}"}
     except (RecursionError, MemoryError):

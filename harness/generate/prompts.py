@@ -26,7 +26,7 @@ NO_CODE = "The reply held no code. Give the whole file in one ```python block."
 CUT_OFF = "The reply was cut off at the token limit. Give a shorter file, with no explanation."
 
 FENCE = re.compile(r"```[ \t]?([\w+]{0,20})[^\n`]{0,80}\n(.*?)(```[ \t]*$|\Z)", re.M | re.S)
-DEFINITION = re.compile(rf"^(def \w+{FUNCTION_SUFFIX}\(|\w+{FUNCTION_SUFFIX} =)", re.M)
+DEFINES = re.compile(rf"^(def \w+{FUNCTION_SUFFIX}\(|\w+{FUNCTION_SUFFIX} =)", re.M)
 
 
 def prompt(op: Op, task: Task, earlier: list[Attempt]) -> tuple[Message, ...]:
@@ -75,7 +75,7 @@ def code_in(reply: Reply) -> str | None:
         for tag, code, closed in FENCE.findall(text)
         if tag.lower() in ("", "python", "python3", "py", "triton") and code.strip() and (closed or not cut_off)
     ]
-    defining = [index for index, code in enumerate(blocks) if DEFINITION.search(code)]
+    defining = [index for index, code in enumerate(blocks) if DEFINES.search(code)]
     if defining:
         last = defining[-1]
         # A file may come in parts, of which only the first imports.

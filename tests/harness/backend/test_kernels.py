@@ -95,6 +95,18 @@ def test_pin_then_summary_then_highest_version():
         assert (pinned.path, pinned.chosen) == ("relu/relu_implementation_v3.py", "pinned in backend.toml")
 
 
+@pytest.mark.parametrize("name", ["add__Tensor", "add.Tensor", "add"])
+def test_a_summary_may_have_any_of_its_ops_names(name):
+    files = folder("add__Tensor") | {ADD_PATH: ADD, f"add__Tensor/{name}_summary.txt": "Best Kernel Attempt: 1/2"}
+    assert backend(files).kernels["add.Tensor"].path.endswith("_v1.py")
+
+
+def test_a_version_may_have_words_after_it():
+    files = versions(2, "3_tiled", "2 copy")
+    assert relu(files).path.endswith("_v3_tiled.py")
+    assert relu(files | {"backend.toml": "pins.relu = 2"}).path.endswith("_v2.py")
+
+
 def test_a_broken_later_version_is_passed_over_and_reported():
     found = backend(
         versions(1) | {"relu/relu_implementation_v2.py": "x = 1", "relu/relu_implementation_v3.py": "def ("}
@@ -121,6 +133,11 @@ PROBLEMS = [
     (folder(left_out()), left_out(), "is not in the suite"),
     ({MUL: "def mul_kernel_impl(a, b:\n"}, MUL, "syntax error on line 1"),
     ({MUL: "return 1\n" + defining("mul")}, MUL, "syntax error on line 1"),
+    ({MUL: f"```python\n{defining('mul')}```"}, MUL, "in '```python'"),
+    ({f"{MUL}.txt": defining("mul")}, f"{MUL}.txt", "a kernel is a .py file"),
+    ({"more.py": defining("mul")}, "more.py", "mul_kernel_impl belongs in a folder named mul"),
+    (folder("aten__mul"), "aten__mul", "did you mean mul?"),
+    (folder("softmax"), "softmax", "did you mean _softmax?"),
     ({MUL: "a = 1\0"}, MUL, "syntax error"),
     ({MUL: ""}, MUL, "has no function mul_kernel_impl"),
     ({MUL: "from torch import *\n" + defining("div")}, MUL, "has no function mul_kernel_impl (it defines div_kernel"),

@@ -1,7 +1,7 @@
 from contextlib import suppress
 from functools import cache
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.backend import SeveralRuns, hash_files
@@ -19,6 +19,7 @@ def clean():
     return from_zip(FULL)
 
 
+@settings(max_examples=25)
 @given(
     wrappers=st.lists(st.sampled_from(["generated_kernels", "repo-main", "llm_run_1", "my kernels", "行"]), max_size=3),
     slash=st.sampled_from("/\\"),

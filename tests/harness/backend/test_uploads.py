@@ -91,6 +91,8 @@ def test_one_file_or_one_op_folder_is_a_backend(clean, tmp_path):
     clean.write_to(tmp_path)
     for path in (RELU_PATH, "relu"):
         assert list(read_backend(tmp_path / path).kernels) == ["relu.default"]
+    (tmp_path / "mine.py").write_text(RELU + ADD)
+    assert list(read_backend(tmp_path / "mine.py").kernels) == ["add.Tensor", "relu.default"]
 
 
 def test_reports_and_junk_count_against_no_limit(clean):
