@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 BACKENDS ?= $(wildcard fixtures/backends/triton-*)
 OUT ?= fixtures/artifacts
+# On every core, where pip uses one. A confined runner cannot save bytecode, and would compile it at each start.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|/transformers/models/' .venv/lib harness leaderboard || true
 
 .PHONY: serve test lint test-postgres test-wheel artifacts system-packages
 
@@ -10,20 +12,20 @@ serve: .venv/installed
 	@exec $(BIN)/opboard serve $(ARGS)
 
 test: .venv/installed-dev system-packages
-	OPBOARD_DATA=.venv/test-data $(BIN)/pytest $(ARGS)
+	OPBOARD_DATA=build/test-data $(BIN)/pytest $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	OPBOARD_DATA=.venv/test-data $(BIN)/mypy
+	OPBOARD_DATA=build/test-data $(BIN)/mypy
 
 # The site's tests again, on a PostgreSQL server of their own.
 test-postgres: .venv/installed-dev
-	OPBOARD_DATA=.venv/test-data $(BIN)/python -m tests.postgres $(BIN)/pytest tests/leaderboard -m "not stack or database" $(ARGS)
+	OPBOARD_DATA=build/test-data $(BIN)/python -m tests.postgres $(BIN)/pytest tests/leaderboard -m "not stack or database" $(ARGS)
 
 # Builds the wheel, installs it elsewhere, and takes an upload through it to a ranking.
 test-wheel: .venv/installed-dev
-	OPBOARD_DATA=.venv/test-data $(BIN)/pytest tests/packaging/check_wheel.py $(ARGS)
+	OPBOARD_DATA=build/test-data $(BIN)/pytest tests/packaging/check_wheel.py $(ARGS)
 
 # Measures BACKENDS on this machine's device, through a temporary site, and saves their signed artifacts in OUT.
 artifacts: .venv/installed
@@ -38,8 +40,10 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml requirements.txt | $(BIN)/python
 	$(BIN)/python -m pip install --disable-pip-version-check --no-compile --editable .
+	@$(COMPILE)
 	@touch $@
 
 .venv/installed-dev: pyproject.toml requirements.txt | $(BIN)/python
 	$(BIN)/python -m pip install --disable-pip-version-check --no-compile --editable '.[dev]'
+	@$(COMPILE)
 	@touch $@ .venv/installed

@@ -7,8 +7,10 @@ from typing import Any
 from django.conf import settings
 from django.core import checks
 
+TAG = "opboard"
 
-@checks.register()
+
+@checks.register(TAG)
 def public_site(**kwargs: Any) -> list[checks.CheckMessage]:
     return list(_public_site()) if settings.PUBLIC else []
 
@@ -21,7 +23,7 @@ def _public_site() -> Iterator[checks.CheckMessage]:
         yield checks.Error("A public site needs its address, which it signs into artifacts.", hint, id="opboard.E002")
 
 
-@checks.register()
+@checks.register(TAG)
 def queue(**kwargs: Any) -> list[checks.CheckMessage]:
     found: list[checks.CheckMessage] = []
     if settings.REDIS_URL and not settings.REDIS_URL.startswith(("redis://", "rediss://", "unix://")):
@@ -32,7 +34,7 @@ def queue(**kwargs: Any) -> list[checks.CheckMessage]:
     return found
 
 
-@checks.register()
+@checks.register(TAG)
 def secrets_are_out_of_reach(**kwargs: Any) -> list[checks.CheckMessage]:
     from harness.runner.confine import readable_paths
 

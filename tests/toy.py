@@ -81,6 +81,11 @@ def toy_run(backend, results=None, environment=None):
     )
 
 
+def leave_mark(job, *_):
+    """An RQ callback that shows whether it was called."""
+    Path(job.args[0]).touch()
+
+
 class ToyReferee:
     def __init__(self, device):
         self.environment = toy_environment(os.environ.get("TOY_DEVICE", "Toy device"))
@@ -118,4 +123,6 @@ if __name__ == "__main__":
     from harness.worker.serve import Worker
 
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {sys.argv[1]}: %(message)s")
-    Worker(connect(os.environ["REDIS_URL"]), sys.argv[1], "cpu", heartbeat_s=0.2, referee="tests.toy:ToyReferee").serve()
+    Worker(
+        connect(os.environ["REDIS_URL"]), sys.argv[1], "cpu", heartbeat_s=0.2, referee="tests.toy:ToyReferee"
+    ).serve()

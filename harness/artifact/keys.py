@@ -19,7 +19,7 @@ def is_url(text: str) -> bool:
 def load_keys(source: str) -> list[Key]:
     """From a site's URL, a key in hexadecimal, a file of keys, or a folder of `.pub` files."""
     if is_url(source):
-        return fetch_keys(source.rstrip("/").removesuffix(KEYS_PATH).removesuffix("/keys.json") + KEYS_PATH)
+        return fetch_keys(source.rstrip("/").removesuffix(KEYS_PATH) + KEYS_PATH)
     if re.fullmatch(r"[0-9a-fA-F]{64}", source):
         return parse_keys(source.encode(), "the key")
     try:

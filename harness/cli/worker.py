@@ -71,7 +71,6 @@ def hide_password(url: str) -> None:
 
 
 def default_device() -> DeviceType:
-
     # Asking torch takes seconds, and it must be in another process.
     if not any(os.path.exists(path) for path in ("/dev/nvidiactl", "/dev/dxg")):
         return "cpu"

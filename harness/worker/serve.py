@@ -8,18 +8,13 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
 
-import rq
 from redis import Redis, RedisError
-from rq.job import Job
-from rq.serializers import JSONSerializer
-from rq.timeouts import BaseDeathPenalty
 
 from harness.errors import HarnessError
 from harness.results import DeviceType
 from harness.worker import messages
+from harness.worker.consumer import OUTAGE, Consumer
 from harness.worker.job import REFEREE, Dropped, JobProcess, Reply
 from harness.worker.messages import Batch, Ended, Heartbeat, Judged, Order
 
@@ -107,7 +102,10 @@ class Worker:
             for reply in job.judge(batch.model_copy(update={"ops": ops})):
                 op = reply.results[0].op
                 silent.discard(op)
-                if not last_try and any(result.verdict == "harness_error" for result in reply.results):
+                ours = [result.reason for result in reply.results if result.verdict == "harness_error"]
+                if ours:
+                    log.warning("%s met a fault of ours: %r", op, ours[0][:500])
+                if ours and not last_try:
                     again.append(op)
                     self._lap()
                 else:
@@ -178,8 +176,12 @@ class Worker:
     def _consume(self) -> None:
         # RQ gives up when Redis goes away at the wrong moment.
         while not self.stopping:
-            with contextlib.suppress(RedisError):
-                BatchConsumer(self).work(logging_level="CRITICAL")
+            try:
+                queue = messages.queue_name(self.session)
+                Consumer(self.redis, queue, self.judge_batch, self._idle).work(logging_level="ERROR")
+            except RedisError as error:
+                if not isinstance(error, OUTAGE):
+                    log.error("cannot take jobs from the queue: %s", error)
             self._pause(self.heartbeat_s)
 
     def _beat(self) -> None:
@@ -228,57 +230,3 @@ def disk_trouble() -> str:
     except OSError:
         full = True
     return "its disk is full" if full else ""
-
-
-class BatchJob(Job):
-    """RQ calls whatever function, callback or webhook a job names. Here a job can only supply an argument."""
-
-    function: Callable[[str], None]
-
-    def restore(self, raw_data: dict[bytes, bytes]) -> None:
-        super().restore({field: raw_data[field] for field in (b"data", b"origin", b"status") if field in raw_data})
-        self.result_ttl, self.failure_ttl, self.timeout = 0, 60, -1
-
-    @property
-    def func(self) -> Callable[[str], None]:
-        return self.function
-
-
-class NoTimeout(BaseDeathPenalty):
-    def setup_death_penalty(self) -> None:
-        """RQ's alarm works in the main thread only. The job process has a limit of its own."""
-
-    def cancel_death_penalty(self) -> None:
-        pass
-
-
-class BatchConsumer(rq.SimpleWorker):
-    death_penalty_class = NoTimeout
-    max_connection_wait_time = 2.0
-
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
-        super().__init__(
-            messages.queue_name(worker.session),
-            connection=worker.redis,
-            serializer=JSONSerializer,
-            job_class=BatchJob,
-            worker_ttl=17,  # RQ then waits 2 s at a time for a job
-            prepare_for_work=False,
-            exception_handlers=lambda job, *raised: log.error("job %r is not a batch", job.id, exc_info=raised),
-        )
-
-    def execute_job(self, job: Job, queue: rq.Queue) -> None:
-        assert isinstance(job, BatchJob)
-        job.function = self.worker.judge_batch
-        super().execute_job(job, queue)
-
-    def heartbeat(self, *args: Any, **kwargs: Any) -> None:
-        self.worker._idle()
-        super().heartbeat(*args, **kwargs)
-
-    def subscribe(self) -> None:
-        """The site's orders come with heartbeats."""
-
-    def _install_signal_handlers(self) -> None:
-        """The main thread has them."""

@@ -42,7 +42,7 @@ class Client:
     def get(self, path: str) -> Json:
         return self._json(self._get(path))
 
-    def follow(self, run_id: int) -> Iterator[Json]:
+    def follow(self, run_id: int, longest_pause_s: float = 2) -> Iterator[Json]:
         """The run, again and again until it has ended."""
         pause_s = 0.2
         while True:
@@ -50,7 +50,7 @@ class Client:
             yield run
             if run["status"] not in ("queued", "running"):
                 return
-            time.sleep(pause_s := min(pause_s * 1.2, 2))
+            time.sleep(pause_s := min(pause_s * 1.2, longest_pause_s))
 
     def artifact(self, run_id: int) -> bytes:
         return self._get(f"/runs/{run_id}/artifact").content

@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import io
 import ipaddress
 import json
 import os
@@ -84,6 +85,8 @@ class Site:
         from django.conf import settings
         from django.core.management import CommandError, call_command
 
+        from leaderboard import checks
+
         if data:
             os.environ["OPBOARD_DATA"] = str(data.expanduser().resolve())
         os.environ["OPBOARD_SITE_URL"] = os.environ.get("OPBOARD_SITE_URL") or self.url
@@ -93,7 +96,7 @@ class Site:
             fcntl.flock(
                 self.stack.enter_context((settings.DATA_DIR / "serve.lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
             )
-            call_command("check", stdout=self.stack.enter_context(open(os.devnull, "w")))  # noqa: SIM115
+            call_command("check", tags=[checks.TAG], stdout=io.StringIO())
         except BlockingIOError:
             raise InputError(
                 f"another `opboard serve` is using {settings.DATA_DIR}; choose another with --data"
@@ -108,6 +111,7 @@ class Site:
         from django.utils import timezone
 
         from harness.cli.worker import connect
+        from leaderboard.models import PublicKey
 
         self.started = timezone.now()
         if settings.REDIS_URL:
@@ -126,7 +130,7 @@ class Site:
             environment = child_environment(secrets=False) | queue
             self.worker = self.add(Child("worker", [*OPBOARD, "worker", *options], environment))
         try:
-            call_command("migrate", interactive=False, verbosity=0)
+            call_command("migrate", interactive=False, skip_checks=True, verbosity=0)
         except db.DatabaseError as error:
             raise InputError(f"cannot use the database: {error}") from None
         if shipped:
@@ -134,6 +138,10 @@ class Site:
                 call_command("import_artifacts", shipped=True, verbosity=0)
             except CommandError as error:
                 print(f"The shipped results were not loaded: {error}", file=sys.stderr)
+        try:  # here, so that the site lists its key from the first request on
+            PublicKey.objects.signing_key()
+        except OSError as error:
+            raise InputError(f"cannot use the signing key: {error}") from None
         environment = child_environment(secrets=True) | queue
         self.add(Child("publisher", [*OPBOARD, "manage", "publisher"], environment))
         web = [*python_command("gunicorn"), "--config", "python:leaderboard.cli.gunicorn", "--bind"]
@@ -197,7 +205,7 @@ class Site:
         import httpx
 
         try:
-            httpx.get(f"{self.url}/health", timeout=2, trust_env=False, verify=False)
+            httpx.get(f"{self.url}/api/v1/keys", timeout=2, trust_env=False, verify=False)
         except httpx.TransportError:
             return False
         return True

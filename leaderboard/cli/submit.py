@@ -105,9 +105,8 @@ def follow(client: "Client", run_id: int) -> "Json":
 
 
 def report(state: "Json", artifact: bytes | None, out: Path | None, as_json: bool) -> None:
-    from harness.cli._table import as_object, print_run
-
     from harness.artifact import read_artifact
+    from harness.cli import _table
 
     if state["status"] == "failed":
         raise HarnessError(printable(f"run {state['id']} failed: {state['reason']}"))
@@ -118,8 +117,8 @@ def report(state: "Json", artifact: bytes | None, out: Path | None, as_json: boo
         out.write_bytes(artifact)
     run = read_artifact(artifact).run
     if as_json:
-        print(json.dumps({"id": state["id"], "url": state["url"], **as_object(run)}))
+        print(json.dumps({"id": state["id"], "url": state["url"], **_table.as_json(run)}))
     else:
-        print_run(run)
+        _table.print_run(run)
     if any(result.verdict in FAILING for result in run.results):
         raise typer.Exit(FAILED)

@@ -73,7 +73,7 @@ class Attempt(models.Model):
     held = models.BooleanField(default=False)  # whether the worker's latest heartbeat named it
     judged_before = models.PositiveIntegerField(default=0)
 
-    # Faults since the run last got further than ever before. A long run outlives scattered ones.
+    # Faults since a batch last ended well, beyond the furthest fault. A long run outlives scattered ones.
     tries = models.PositiveIntegerField(default=0)
     furthest = models.PositiveIntegerField(default=0)
 
@@ -121,6 +121,8 @@ class Attempt(models.Model):
             if report.outcome == "finished" and len(self.judged) == self.judged_before:
                 self.release("the worker sent no result that could be used")
             else:
+                if report.outcome == "finished" and len(self.judged) > self.furthest:
+                    self.tries = 0
                 self.release(report.reason or "an unknown fault" if report.outcome == "fault" else "")
 
     def _take(self, report: Judged) -> None:
@@ -146,8 +148,7 @@ class Attempt(models.Model):
         """The batch is over. Whatever it left undone goes into the next one."""
         self.batch, self.held = "", False
         if fault and self.pending:
-            self.tries = 1 if len(self.judged) > self.furthest else self.tries + 1
-            self.furthest = max(self.furthest, len(self.judged))
+            self.tries, self.furthest = self.tries + 1, max(self.furthest, len(self.judged))
         self.save()
         if fault and self.pending and self.tries >= MOST_TRIES:
             self.fail(f"Stopped after {MOST_TRIES} tries at the batch that starts with {self.pending[0]}: {fault}")

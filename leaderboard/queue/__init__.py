@@ -53,11 +53,13 @@ def position(run: Run) -> int | None:
 
 
 def waiting_for(run: Run) -> str:
-    """What keeps a queued run, other than its turn."""
-    if run.status != "queued":
+    """What keeps an unfinished run, other than its turn."""
+    if not run.is_active:
         return ""
     if Worker.objects.alive().filter(board=run.board_id).exists():
         return run.reason
+    if run.status == "running":  # the publisher would have paused it, if it were up and could write
+        return "The site is out of touch with its workers. The run goes on when it hears from them."
     return f"No worker is serving {run.board.device}. The run starts when one joins. {run.reason}".strip()
 
 

@@ -13,8 +13,8 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
-from django_rq.queues import DjangoRQ
 from redis import Redis, RedisError
+from rq import Queue
 from rq.job import Job
 from rq.serializers import JSONSerializer
 
@@ -208,9 +208,8 @@ class Publisher:
         )
         return True
 
-    def _queue(self, session: str) -> DjangoRQ:
-        name = messages.queue_name(session)
-        return DjangoRQ(name, connection=self.redis, serializer=JSONSerializer, commit_mode="auto")  # type: ignore[no-untyped-call]
+    def _queue(self, session: str) -> Queue:
+        return Queue(messages.queue_name(session), connection=self.redis, serializer=JSONSerializer)
 
     def _complain(self, message: str) -> None:
         """The same trouble comes up at every tick, and is logged once a minute."""

@@ -9,6 +9,7 @@ import json
 import os
 import secrets
 import shutil
+import sqlite3
 import subprocess
 import tempfile
 import time
@@ -18,9 +19,14 @@ import psutil
 import pytest
 from redis import Redis, RedisError
 
+from harness.artifact import verify_artifact
+from harness.artifact.signing import KeyList
 from harness.worker import process
 from leaderboard.cli.client import Client
 from leaderboard.cli.serve import LOCAL_FILE, OPBOARD
+
+# Batches of two ops, and a worker is missed after three seconds.
+BRISK = {"OPBOARD_WORKER_TIMEOUT_S": "3", "OPBOARD_BATCH_OPS": "2", "WEB_CONCURRENCY": "1"}
 
 
 def until(condition, timeout_s=90):
@@ -101,8 +107,8 @@ class Stack:
             self.stop()
             raise
         self.sign_in_url = self.banner.split()[-1]
-        local = json.loads((self.data / LOCAL_FILE).read_text())
-        self.url, self.token, self.client = local["site"], local["token"], Client(**local)
+        local = json.loads(self.as_seen(self.data / LOCAL_FILE).read_text())
+        self.url, self.token, self.client = local["site"], local["token"], Client(**local, patience_s=30)
         return self
 
     def stop(self, *raised):
@@ -112,9 +118,25 @@ class Stack:
 
     __enter__, __exit__ = start, stop
 
+    def as_seen(self, path):
+        """A path as the site sees it, even if it has mounts of its own."""
+        return Path(f"/proc/{self.process.pid}/root{path}")
+
+    def sql(self, query):
+        if url := self.environment.get("DATABASE_URL"):
+            import psycopg
+
+            connection = psycopg.connect(url)
+        else:
+            connection = sqlite3.connect(self.data / "opboard.sqlite3", timeout=60)
+        with contextlib.closing(connection):
+            return connection.execute(query).fetchall()
+
     def run(self, *arguments, **environment):
         command = [*self.opboard, *map(str, arguments)]
-        return subprocess.run(command, env=self.environment | environment, cwd=self.folder, capture_output=True, text=True)
+        return subprocess.run(
+            command, env=self.environment | environment, cwd=self.folder, capture_output=True, text=True
+        )
 
     def child(self, word):
         """The child of `opboard serve` that has this word in its command."""
@@ -133,9 +155,14 @@ class Stack:
         while self.workers:
             process.stop(self.workers.pop(), 10)
 
-    def board(self, device="Toy device"):
-        """The slug of a device's board, once a worker has announced it."""
-        return until(lambda: [b for b in self.client.get("/boards")["items"] if b["device"] == device])[0]["slug"]
+    def worker(self, name="toy", **wanted):
+        """A worker's row of the status page, once its fields have these values."""
+        wanted |= {"name": name}
+        return until(lambda: [row for row in self.client.get("/status")["workers"] if row.items() >= wanted.items()])[0]
+
+    def board(self, name="toy"):
+        """The slug of a worker's board, once it has announced itself."""
+        return self.worker(name)["board"]
 
     def begun(self, backend_name):
         """Each op of a backend that a toy referee began, with the ids of its job process and its worker."""
@@ -152,3 +179,12 @@ class Stack:
             assert run["status"] in ("queued", "running"), run
 
         return until(reached)
+
+    def published(self, run_id):
+        """The artifact of a run, once it is out, having checked that it is whole, signed, and the only one."""
+        run = self.wait(run_id, status="done")
+        found = verify_artifact(self.client.artifact(run_id), KeyList(**self.client.get("/keys")).keys)
+        assert found.problems == []
+        assert [result.op for result in found.artifact.run.results] == run["ops"]
+        assert [row["op"] for row in self.client.get(f"/runs/{run_id}/results")["items"]] == run["ops"]
+        return found.artifact

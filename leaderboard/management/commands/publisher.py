@@ -5,12 +5,14 @@ import django_rq
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 
+from leaderboard import checks
 from leaderboard.models import PublicKey
 from leaderboard.queue.publisher import Publisher
 
 
 class Command(BaseCommand):
     help = "Send queued runs to workers, and check, sign and publish what comes back, until Ctrl-C."
+    requires_system_checks = (checks.TAG,)  # the others import every page
 
     def handle(self, **options: Any) -> None:
         if not settings.REDIS_URL:

@@ -146,7 +146,9 @@ def test_a_retired_key_verifies_and_a_revoked_one_does_not():
 
 def test_keys_as_people_save_them(tmp_path):
     hexadecimal = TRUSTED[0].public_key
-    pem = SITE_KEY.public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    pem = SITE_KEY.public_key().public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
     listing = json.dumps({"keys": [{"id": "x", "public_key": hexadecimal}]})
     for content in (pem, listing.encode("utf-8-sig"), listing.encode("utf-16"), f"{hexadecimal.upper()}\r\n".encode()):
         (tmp_path / "site.pub").write_bytes(content)
@@ -175,10 +177,14 @@ def test_a_newer_format_is_not_called_a_forgery():
 
 
 def test_backendbench_files_never_show_an_unverified_op_as_right_or_timed():
-    rows = {row["operator"]: row for row in csv.DictReader(FILES["backendbench/operator_summary.csv"].decode().splitlines())}
+    rows = {
+        row["operator"]: row for row in csv.DictReader(FILES["backendbench/operator_summary.csv"].decode().splitlines())
+    }
     assert [float(row["correctness_rate"]) for row in rows.values()] == pytest.approx([1, 1, 1 / 2, 2 / 3, 0])
     assert [float(row["geomean_speedup"]) for row in rows.values()] == pytest.approx([1.25, 1.25, 0, 0, 0])
-    timed = next(row for row in json.loads(FILES["backendbench/full_results.json"]) if row["test_type"] == "performance")
+    timed = next(
+        row for row in json.loads(FILES["backendbench/full_results.json"]) if row["test_type"] == "performance"
+    )
     assert (timed["reference_time_ms"], timed["benchmark_time_ms"]) == pytest.approx((0.1, 0.08))
 
 
