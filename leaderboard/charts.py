@@ -1,7 +1,7 @@
 """Plotly figures, as the JSON that plotly.js reads. static/charts.js adds the colours of the reader's theme."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from harness import scores
@@ -29,12 +29,20 @@ def figure(data: list[Figure], x: Figure, y: Figure, eager: str = "", **layout: 
     """`eager` names the axis on which a line marks eager's speed."""
     across = {"x": "y", "y": "x"}.get(eager)
     line = {"type": "line", f"{eager}0": 1, f"{eager}1": 1, f"{across}ref": "paper", f"{across}0": 0, f"{across}1": 1}
-    line["label"] = {"text": "eager", "textposition": "end", "textangle": 0, "xanchor": "right", "yanchor": "bottom"}
+    corner = (
+        {"textposition": "start", "yanchor": "bottom"} if eager == "y" else {"textposition": "end", "yanchor": "top"}
+    )
+    line["label"] = {"text": " eager", "textangle": 0, "xanchor": "left", **corner}
     return {"data": data, "layout": {"xaxis": x, "yaxis": y, "shapes": [line] if eager else [], **layout}}
 
 
 def axis(title: str, style: Figure, **more: Any) -> Figure:
     return {"title": {"text": title}, **style, **more}
+
+
+def speedups(title: str, values: Iterable[float | None]) -> Figure:
+    """From zero, and with room for eager's line and its label."""
+    return axis(title, TIMES, range=[0, 1.15 * max([1, *(value or 0 for value in values)])])
 
 
 def coverage_against_speedup(rows: Sequence[BackendRow]) -> Figure | None:
@@ -55,7 +63,7 @@ def coverage_against_speedup(rows: Sequence[BackendRow]) -> Figure | None:
     data = [points([row], name=label(row.backend), marker={"size": 11}) for row in timed[:MOST_CURVES]]
     data.append(points(timed[MOST_CURVES:], name="others", marker={"size": 7, "color": "#8a919c"}))
     x = axis("Coverage", PERCENT, hoverformat=".1%")
-    return figure(data, x, axis("Geomean speedup", TIMES, rangemode="tozero"), eager="y")
+    return figure(data, x, speedups("Geomean speedup", (row.geomean for row in timed)), eager="y")
 
 
 def fast_p_curves(rows: Sequence[BackendRow]) -> Figure | None:
@@ -70,7 +78,7 @@ def fast_p_curves(rows: Sequence[BackendRow]) -> Figure | None:
         }
         for row in [row for row in rows if row.geomean][:MOST_CURVES]
     ]
-    x = axis("Speedup p", TIMES, tickvals=scores.FAST_P)
+    x = axis("Speedup p", TIMES, tickvals=scores.FAST_P, tickformat=".1f")
     return figure(data, x, axis("Ops faster than p", PERCENT, hoverformat=".1%"), eager="x") if data else None
 
 
@@ -86,11 +94,11 @@ def speedup_by_shape(rows: Sequence[TimingRow], shapes: Sequence[str]) -> Figure
         }
         for run, name in dict.fromkeys((row.run, row.backend) for row in rows)
     ]
-    return figure(data, {}, axis("Speedup", TIMES), eager="y", bargap=0.4) if data else None
+    return figure(data, {}, speedups("Speedup", (row.speedup for row in rows)), eager="y", bargap=0.4) if data else None
 
 
 def record_over_time(latest_first: Sequence[RecordRow]) -> Figure | None:
-    rows = sorted(latest_first[::-1], key=lambda row: row.since)
+    rows = sorted(latest_first, key=lambda row: (row.since, row.run))
     trace = {
         "x": [f"{row.since:%Y-%m-%d %H:%M:%S}" for row in rows],
         "y": [row.speedup for row in rows],
@@ -103,7 +111,11 @@ def record_over_time(latest_first: Sequence[RecordRow]) -> Figure | None:
     x: Figure = {"type": "date", "hoverformat": "%e %b %Y %H:%M"}
     if rows and trace["x"][0] == trace["x"][-1]:  # type: ignore[index]
         x |= {"tickvals": [rows[0].since.strftime("%Y-%m-%d %H:%M:%S")], "tickformat": "%e %b %Y"}
-    return figure([trace], x, axis("Speedup", TIMES, rangemode="tozero"), eager="y", showlegend=False) if rows else None
+    return (
+        figure([trace], x, speedups("Speedup", (row.speedup for row in rows)), eager="y", showlegend=False)
+        if rows
+        else None
+    )
 
 
 def correct_by_attempt(shares: Sequence[float]) -> Figure | None:

@@ -31,6 +31,7 @@ class ResultRow(BaseModel):
     language: Annotated[str, From("kernel__language")]
     lines: Annotated[int, From("kernel__lines")]
     path: Annotated[str, From("kernel__path")]
+    helpers: Annotated[list[str], From("kernel__helpers")]
     licence: Annotated[str, From("run__backend__licence")]
     identical_to_run: Annotated[int | None, From("kernel__copy_of")]
     shipped: Annotated[bool, From("run__shipped")]

@@ -66,6 +66,17 @@ class RunRow(BaseModel):
     finished: datetime | None
     seconds: float
 
+    @property
+    def why_unranked(self) -> str:
+        reasons = {
+            "disqualified": self.disqualified,
+            "withdrawn": self.withdrawn,
+            "private": self.private,
+            "second run": self.purpose == "second",
+            "superseded": self.status == "done" and not self.current,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), "")
+
 
 def run_list(runs: QuerySet[Run]) -> Listing[RunRow]:
     return Listing.query(RunRow, runs.order_by("-pk"))

@@ -45,7 +45,7 @@ def percent(share: float | None) -> str:
         return "<0.1%"
     if 0.9995 <= share < 1 - 1e-9:
         return "99.9%"
-    return f"{share:.1%}".replace(".0%", "%")
+    return f"{share:.1%}".replace("100.0", "100") if share else "0%"
 
 
 @register.filter

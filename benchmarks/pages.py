@@ -1,0 +1,159 @@
+"""Times every page and API list with 10,000 runs and 500,000 results, beside the same with a tenth of them.
+
+    python -m benchmarks.pages                                    # SQLite
+    python -m tests.postgres python -m benchmarks.pages           # PostgreSQL
+
+Requests go through all of Django's middleware, signed in as staff, to the two databases in turn. Nothing is cached
+between them. It exits 1 if a page misses a target.
+"""
+
+import argparse
+import contextlib
+import gc
+import os
+import statistics
+import sys
+import tempfile
+import time
+
+import django
+
+MOST_MS, MOST_GROWTH = 100, 2
+
+PAGES = """
+/
+/?sort=geomean&order=asc&page=3
+/?model=model-3
+/ops/
+/ops/?show=unbeaten&q=a
+/ops/{op}/
+/ops/{op}/?page=4&unranked_page=2
+/ops/{op}/cases/
+/runs/
+/runs/{run}/
+/runs/{large}/
+/runs/{queued}/
+/runs/{large}/ops/{op}/bf16/
+/runs/{large}/source/
+/runs/{large}/source/{path}
+/compare/
+/compare/?a={large}&b={run}&op={op}
+/upload/
+/users/user-1/
+/users/user-1/backends/backend-5/
+/users/user-1/backends/backend-5/badge.svg
+/account/
+/moderation/
+/status/
+/method/
+/api/v1/boards
+/api/v1/boards/{board}/leaderboard
+/api/v1/boards/{board}/ops
+/api/v1/boards/{board}/ops/{op}/ranking
+/api/v1/boards/{board}/ops/{op}/unranked
+/api/v1/boards/{board}/ops/{op}/shapes
+/api/v1/boards/{board}/ops/{op}/records
+/api/v1/runs
+/api/v1/runs?owner=user-1
+/api/v1/runs?backend=backend-5
+/api/v1/runs?board={board}
+/api/v1/runs/{large}
+/api/v1/runs/{large}/results
+/api/v1/runs/{large}/near-misses
+/api/v1/runs/{large}/compare/{run}
+/api/v1/users/user-1/standings
+/api/v1/me/runs
+/api/v1/reports
+/api/v1/status
+"""
+
+
+class Site:
+    """A database of its own, filled, and a client that is signed in to it."""
+
+    def __init__(self, stack, folder, runs):
+        from django.core.management import call_command
+        from django.db import connections
+        from django.test import Client
+
+        from benchmarks import synthetic
+        from harness.suite.index import load_suite
+        from leaderboard.models import Run, User
+
+        self.connection = connections["default"].copy()
+        if self.connection.vendor == "sqlite":
+            self.connection.settings_dict["NAME"] = f"{folder}/{runs}.sqlite3"
+        else:
+            name = self.connection.settings_dict["NAME"] = f"opboard_benchmark_{os.getpid()}_{runs}"
+            server = connections["default"].cursor()
+            server.execute(f"CREATE DATABASE {name}")
+            stack.callback(server.execute, f"DROP DATABASE {name} WITH (FORCE)")
+        connections["default"] = self.connection
+        call_command("migrate", verbosity=0)
+        board, owner = synthetic.fill(runs), User.objects.local_owner()
+        every_op = [op.name for op in load_suite().ops.values() if op.name == op.functional]
+        large = synthetic.publish(owner, board, synthetic.starter_backend(every_op), synthetic.some_speedup)
+        source = synthetic.starter_backend([synthetic.BUSIEST_OP, *every_op[:24]], "cuda")
+        run = synthetic.publish(owner, board, source, synthetic.some_speedup)
+        queued = [Run.objects.submit(owner, board, source, "MIT") for _ in range(50)][-1]
+        path = source.kernels[synthetic.BUSIEST_OP].path
+        self.names = {"board": board.slug, "op": synthetic.BUSIEST_OP, "path": path}
+        self.names |= {"run": run.pk, "large": large.pk, "queued": queued.pk}
+        self.client = Client(headers={"Host": "localhost", "Authorization": f"Bearer {owner.new_token('benchmark')}"})
+        self.client.force_login(owner)
+
+    def get(self, page):
+        """Milliseconds, and how many queries."""
+        queries = []
+
+        def count(execute, *arguments):
+            queries.append(1)
+            return execute(*arguments)
+
+        django.db.connections["default"] = self.connection
+        with self.connection.execute_wrapper(count):
+            began = time.perf_counter()
+            response = self.client.get(page.format(**self.names))
+            took_ms = (time.perf_counter() - began) * 1000
+        assert response.status_code == 200, (page, response.status_code)
+        return took_ms, len(queries)
+
+
+def p95(values):
+    return statistics.quantiles(values, n=20, method="inclusive")[-1]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, default=10_000)
+    parser.add_argument("--requests", type=int, default=30, help="for each page and size")
+    options = parser.parse_args()
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="opboard-pages-"))
+        os.environ |= {"OPBOARD_DATA": folder, "OPBOARD_STORAGE": "", "DJANGO_SETTINGS_MODULE": "leaderboard.settings"}
+        django.setup()
+        small, full = (Site(stack, folder, runs) for runs in (options.runs // 10, options.runs))
+        print(f"{full.connection.display_name}, {options.runs:,} runs, {os.cpu_count()} cores; times in ms\n")
+        print("| page | queries | median | p95 | p95 at a tenth | growth of the median |\n" + "| --- " * 6 + "|")
+        gc.collect()
+        missed = 0
+        for page in PAGES.split():
+            samples = [(small.get(page), full.get(page)) for _ in range(options.requests + 1)][1:]
+            (small_ms, small_queries), (full_ms, full_queries) = (
+                zip(*side, strict=True) for side in zip(*samples, strict=True)
+            )
+            growth = statistics.median(full_ms) / statistics.median(small_ms)
+            fine = p95(full_ms) < MOST_MS and growth <= MOST_GROWTH and len({*small_queries, *full_queries}) == 1
+            missed += not fine
+            figures = (f"{value:.1f}" for value in (statistics.median(full_ms), p95(full_ms), p95(small_ms)))
+            queries = "/".join(map(str, sorted({*small_queries, *full_queries})))
+            print(
+                f"| `{page}` | {queries} | {' | '.join(figures)} | {growth:.2f}{'' if fine else ' MISSED'} |",
+                flush=True,
+            )
+        print(f"\n{missed} of {len(PAGES.split())} missed a target. Load average: {os.getloadavg()[0]:.1f}")
+        return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
