@@ -26,7 +26,7 @@ from harness.suite.values import draw, refill
 from harness.tensors import Form, Slots, aligned, synchronize
 from harness.wire import Prepared, Reply
 
-ROUND_S = {"cuda": 0.004, "cpu": 0.002}
+ROUND_S = {"cuda": 0.004, "cpu": 0.001}
 MOST_CALLS = 512
 BASELINE_ROUNDS = {"cuda": 3, "cpu": 5}
 SMALL_BYTES = 1 << 20  # PyTorch's allocator keeps outputs up to this size apart

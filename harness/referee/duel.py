@@ -21,11 +21,11 @@ from harness.results import DeviceType, Plan, Timing
 from harness.tensors import storage_bytes, synchronize
 from harness.wire import Prepared, Reply
 
-LEAST_ROUNDS = {"cuda": 4, "cpu": 8}
-MOST_ROUNDS = {"cuda": 10, "cpu": 20}
-TIGHT = {"cuda": 0.002, "cpu": 0.01}  # the standard error of a log speedup at which rounds stop
+LEAST_ROUNDS = {"cuda": 4, "cpu": 6}
+MOST_ROUNDS = {"cuda": 10, "cpu": 12}
+TIGHT = {"cuda": 0.002, "cpu": 0.02}  # the standard error of a log speedup at which rounds stop
 DISTURBED = {"cuda": 0.03, "cpu": 0.25}  # drift or scatter of eager, as a share of its calls' time
-ATTEMPTS = 3
+ATTEMPTS = {"cuda": 3, "cpu": 2}
 LEAST_OF_FLOOR = 0.8
 
 
@@ -43,7 +43,7 @@ class Duel:
     def run(self) -> Timing:
         """Raises Ruled if a call is wrong, NoGraph, or Died."""
         self.prepare()
-        for _ in range(ATTEMPTS):
+        for _ in range(ATTEMPTS[self.device_type]):
             timing = self.attempt()
             if not (disturbance := self.disturbance(timing)):
                 break

@@ -24,6 +24,7 @@ from harness.wire import DONE, GO, Broken, Channel, Reply, Started, clip, parse
 
 PASSED_ON = ("CUDA_HOME", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "OPENBLAS_CORETYPE")
 ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+NURSERY = (sys.executable, "-P", "-m", "harness.runner.nursery")
 START_S = 300
 LOG_BYTES = 4000
 
@@ -64,7 +65,7 @@ class Nursery:
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, (self.folder / "nursery.log").open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "harness.runner.nursery", str(theirs.fileno()), str(self.folder)],
+                [*NURSERY, str(theirs.fileno()), str(self.folder), device_type],
                 env=scrubbed_environment(device_type),
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,

@@ -12,6 +12,7 @@ from harness.runner.blame import Blame
 from harness.runner.fallback import Fallbacks
 from harness.runner.loading import load_kernel
 from harness.runner.poison import Poison
+from harness.runner.taps import Taps
 from harness.runner.triton_hooks import TritonHooks
 from harness.suite.index import Op
 from harness.wire import ITEM_SIZE
@@ -22,11 +23,11 @@ class Objection(Exception):
 
 
 class Kernel:
-    def __init__(self, op: Op, source: Path, device: torch.device) -> None:
+    def __init__(self, op: Op, source: Path, device: torch.device, computing: Taps) -> None:
         self.op, self.source, self.device = op, source, device
         self.blame = Blame(source, device)
         self.fallbacks = Fallbacks(op, self.blame)
-        self.fallbacks.watch(device)
+        self.fallbacks.watch(computing, device)
         if device.type == "cuda":
             vendor.watch(self.fallbacks)
         self.poison = Poison(device, self.fallbacks)

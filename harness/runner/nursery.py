@@ -20,7 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from harness.runner import confine, limits, session, triton_hooks
+from harness.runner import allowed, confine, limits, session, triton_hooks
+from harness.runner.taps import Taps
 from harness.wire import Channel
 
 WATCH_S = 0.1
@@ -38,8 +39,9 @@ class Child:
 
 
 class Nursery:
-    def __init__(self, control: socket.socket) -> None:
+    def __init__(self, control: socket.socket, device_type: str) -> None:
         self.control = control
+        self.computing = Taps(device_type, allowed.computes)
         self.children: dict[int, Child] = {}
         self.storage_watched = 0.0
 
@@ -57,7 +59,7 @@ class Nursery:
     def fork(self, order: dict[str, Any], handles: list[int]) -> int:
         if not (pid := os.fork()):
             self.control.close()
-            become_runner(order, handles)
+            become_runner(order, handles, self.computing)
         with suppress(OSError):
             os.setpgid(pid, pid)  # the child does this too: whoever is first, the group exists before the pid is known
         for handle in handles:
@@ -95,7 +97,7 @@ class Nursery:
         return {"status": status, "excess": self.children.pop(pid).excess}
 
 
-def become_runner(order: dict[str, Any], handles: list[int]) -> NoReturn:
+def become_runner(order: dict[str, Any], handles: list[int], computing: Taps) -> NoReturn:
     try:
         os.setpgid(0, 0)
         confine.libc().prctl(confine.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
@@ -116,7 +118,7 @@ def become_runner(order: dict[str, Any], handles: list[int]) -> NoReturn:
             os.sched_setaffinity(0, {order["core"]})
         if confine.available():
             confine.confine(Path(order["source"] or scratch), scratch, keep_core=order["core"] is not None)
-        session.serve(Channel(socket.socket(fileno=handles[0])), order, handles[1:])
+        session.serve(Channel(socket.socket(fileno=handles[0])), order, handles[1:], computing)
     except SystemExit as stop:
         os._exit(stop.code if isinstance(stop.code, int) else 0)
     except BaseException:
@@ -125,7 +127,8 @@ def become_runner(order: dict[str, Any], handles: list[int]) -> NoReturn:
 
 
 def main() -> None:
-    nursery, folder = Nursery(socket.socket(fileno=int(sys.argv[1]))), sys.argv[2]
+    control, folder, device_type = sys.argv[1:]
+    nursery = Nursery(socket.socket(fileno=int(control)), device_type)
     try:
         confine.libc().prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         confine.available()

@@ -13,6 +13,7 @@ from harness.calls import overload
 from harness.runner import confine, memory
 from harness.runner.checking import run_case
 from harness.runner.kernel import Kernel, Objection
+from harness.runner.taps import Taps
 from harness.runner.timed import CaptureFailed, TimedCalls, capture
 from harness.suite.index import Op
 from harness.tensors import Form, Slots, synchronize
@@ -20,14 +21,16 @@ from harness.wire import DONE, GO, Broken, Channel, Raised, clip
 
 
 class Session:
-    def __init__(self, channel: Channel, order: dict[str, Any], handles: list[int]) -> None:
-        self.channel = channel
+    def __init__(self, channel: Channel, order: dict[str, Any], handles: list[int], computing: Taps) -> None:
+        self.channel, self.computing = channel, computing
         self.device = torch.device(order["device"])
         self.source = order["source"]
         self.kernel: Kernel | None = None
         self.timed: TimedCalls | None = None
         self.idle_graph: torch.cuda.CUDAGraph | None = None
         self.data = b""
+        if not self.source:
+            computing.remove()
         precision.set_flags(precision.FLAGS)
         torch.set_num_threads(1)
         torch.set_grad_enabled(False)
@@ -74,7 +77,7 @@ class Session:
         return raised
 
     def load(self, op: dict[str, Any], path: str, function: str) -> dict[str, Any]:
-        self.kernel = Kernel(Op(**op), Path(self.source), self.device)
+        self.kernel = Kernel(Op(**op), Path(self.source), self.device, self.computing)
         return {"notes": [clip(note) for note in self.kernel.load(path, function)]}
 
     def check(self, op: dict[str, Any], case: dict[str, Any], data: bytearray) -> dict[str, Any]:
@@ -128,8 +131,8 @@ class Session:
             self.channel.signal(DONE)
 
 
-def serve(channel: Channel, order: dict[str, Any], handles: list[int]) -> None:
-    session = Session(channel, order, handles)
+def serve(channel: Channel, order: dict[str, Any], handles: list[int], computing: Taps) -> None:
+    session = Session(channel, order, handles, computing)
     channel.send({"confined": confine.available()})
     with suppress(Broken):
         while True:

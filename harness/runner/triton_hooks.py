@@ -24,6 +24,31 @@ def warm_up() -> None:
         importlib.import_module("triton.runtime.cache").triton_key()
 
 
+def patch_language_once() -> None:
+    """The interpreter patches Triton's language again for every call of a device function.
+
+    That takes most of its time, and it refuses a function whose module has no `tl`, which the compiler accepts.
+    """
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    patch, launch = interpreter._patch_lang, interpreter.GridExecutor.__call__
+    patched: set[Any] = set()
+
+    def patching(function: Any) -> Any:
+        seen = {value for value in function.__globals__.values() if value is tl or value is tl.core}
+        if patched and seen <= patched:
+            return None
+        patched.update(seen)
+        return patch(function)
+
+    def launching(executor: Any, *args: Any, **kwargs: Any) -> Any:
+        patched.clear()
+        return launch(executor, *args, **kwargs)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patching, launching
+
+
 class TritonHooks:
     """`tuning` says what an autotuner does with a key that it has not met.
 
@@ -43,6 +68,7 @@ class TritonHooks:
         from triton.runtime.autotuner import Autotuner
         from triton.runtime.interpreter import GridExecutor
 
+        patch_language_once()
         create, bench, interpret = Autotuner.__init__, Autotuner._bench, GridExecutor.__call__
 
         @functools.wraps(create)
