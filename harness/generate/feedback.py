@@ -31,7 +31,7 @@ def feedback(results: Sequence[OpResult], device: DeviceType) -> str:
 def _verdicts(results: Sequence[OpResult]) -> Iterator[str]:
     yield from dict.fromkeys(HEADLINES[result.verdict] for result in results if result.verdict in HEADLINES)
     for result in results:
-        if result.total:
+        if result.total and result.verdict != "unloadable":
             kinds = [f"{kind} {passed}/{total}" for kind, (passed, total) in result.by_kind().items() if passed < total]
             detail = f" ({', '.join(kinds)})" if kinds else ""
             yield f"{result.track}: {result.verdict}, {result.passed} of {result.total} cases passed{detail}"
@@ -47,7 +47,8 @@ def _failures(results: Sequence[OpResult]) -> Iterator[str]:
     reasons = set()
     for result in results:
         for case in result.cases:
-            if case.failure and case.failure.reason not in reasons:
+            # Without its arguments, a failure says nothing that can be acted on.
+            if case.failure and case.failure.arguments and case.failure.reason not in reasons:
                 reasons.add(case.failure.reason)
                 seen[case.kind] = seen.get(case.kind, 0) + 1
                 ranked.append((seen[case.kind], f"{result.track}, {case.kind}", case.failure))

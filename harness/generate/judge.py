@@ -11,7 +11,7 @@ from harness.backend import folder_name, read_files
 from harness.backend.starter import ops_to_write
 from harness.errors import InputError
 from harness.generate.feedback import feedback
-from harness.results import FAILING, UNJUDGED, DeviceType, OpResult, Record, Track, Verdict
+from harness.results import FAILING, TRACKS, UNJUDGED, DeviceType, OpResult, Record, Track, Verdict
 from harness.suite.index import Op, load_suite
 
 
@@ -88,6 +88,8 @@ class Judge:
         from harness.referee.plan import new_plan
 
         target = one_op(op)
+        if isinstance(tracks, str) or not set(tracks) <= set(TRACKS):
+            raise InputError(f"tracks is a list of some of {', '.join(TRACKS)}, not {tracks!r}")
         if not (chosen := [track for track in target.cases if track in tracks or not tracks]):
             raise InputError(f"{target.name} has no track {', '.join(tracks)}; it has {', '.join(target.cases)}")
         path = f"{folder_name(target.name)}/{folder_name(target.name)}_implementation.py"

@@ -25,9 +25,7 @@ class Loop:
     reply_tokens: int = 8192
     budget: int | None = None  # tokens, over all of the folder's attempts
 
-    paused: dict[str, str] = field(
-        default_factory=dict, init=False
-    )  # ops that were left through no fault of the model's
+    paused: dict[str, str] = field(default_factory=dict, init=False)  # ops left through no fault of the model's
     out_of_tokens: bool = field(default=False, init=False)
     _reserved: dict[str, int] = field(default_factory=dict, init=False)  # the most that each open request may cost
     _answers: queue.Queue[tuple[Op, Exception | None]] = field(default_factory=queue.Queue, init=False)

@@ -10,9 +10,9 @@ from tests.harness.generate.scripted import HANG, writes
 
 def test_repairs_a_kernel_and_goes_on_after_ctrl_c(server, tmp_path):
     shows_key = "import os\ndef relu_kernel_impl(x):\n    raise ValueError(f'key={os.environ.get(\"OPENAI_API_KEY\")}')"
-    right = example(load_suite().ops["relu.default"], "numpy")
+    right = example(load_suite().ops["relu.default"], "triton").replace("1024", "16384")  # fewer blocks to interpret
     server.script = {"relu.default": [writes(shows_key), HANG, writes(right)]}
-    options = "--ops relu --model coder --attempts 2 --language numpy --device cpu --tracks f32"
+    options = "--ops relu --model coder --attempts 2 --device cpu --tracks f32"
     command = [sys.executable, "-m", "harness", "generate", *options.split(), "--out", tmp_path]
 
     def with_ctrl_c():  # a shell's background job starts with it ignored

@@ -3,7 +3,7 @@ import pytest
 from harness.backend.starter import example
 from harness.errors import InputError
 from harness.generate import Judge, Judgement
-from harness.languages import available
+from harness.languages import available, every
 from harness.suite.index import load_suite
 
 
@@ -17,9 +17,11 @@ def judge(device):
         yield judge
 
 
-@pytest.mark.parametrize("language", ["triton", "cuda", "cute", "numpy", "numba", "c", "python"])
+@pytest.mark.parametrize("language", every())
 def test_each_languages_starter_is_a_right_relu(judge, language):
-    judgement = judge(starter(language), "relu", tracks=["f16", "int"], timing=False)
+    judgement = judge(
+        starter(language), "relu", tracks=["f16"] if language == "triton" else ["bf16", "int"], timing=False
+    )
     expected = {"verified"} if language in available(judge.device) else {"needs_gpu", "unsupported"}
     assert judgement.verdict in expected, judgement.feedback
 
@@ -47,9 +49,18 @@ def test_a_faulty_kernel_is_told_why(judge, source, verdict, told):
     judgement = judge(source, "relu", tracks=["f32"])
     assert (judgement.verdict, judgement.verified, judgement.speedup) == (verdict, False, None)
     assert told in judgement.feedback and len(judgement.feedback) < 6000
+    assert "not run" not in judgement.feedback
 
 
-@pytest.mark.parametrize(("op", "message"), [("add", "add.Tensor"), ("rellu", "did you mean relu")])
-def test_the_op_must_be_one_overload(judge, op, message):
+@pytest.mark.parametrize(
+    ("op", "tracks", "message"),
+    [
+        ("add", [], "add.Tensor"),
+        ("rellu", [], "did you mean relu"),
+        ("relu", ["f32", "fp8"], "fp8"),
+        ("relu", "bf16", "a list"),
+    ],
+)
+def test_bad_requests(judge, op, tracks, message):
     with pytest.raises(InputError, match=message):
-        judge("", op)
+        judge("", op, tracks=tracks)
