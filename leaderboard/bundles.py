@@ -1,6 +1,7 @@
 """What goes into the zips that the site puts together: one kernel, the best of a board, and a whole board."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from itertools import groupby
@@ -18,6 +19,7 @@ from leaderboard.listings.boards import Scope
 from leaderboard.listings.results import ResultRow
 from leaderboard.models import Board, Evidence, Kernel, Result, Run
 
+REACHES_UP = re.compile(rb"from \.\.|\.\./|[\"']\.\.[\"']|\.parent\.parent|\.parents\[|dirname\([\w.]*dirname")
 DATA_SET_README = """\
 Every public run of one OpBoard board.
 
@@ -65,25 +67,35 @@ def kernel_files(run: Run, kernel: Kernel, site: str) -> list[File]:
     ]
 
 
-def place(kernel: Kernel, source: dict[str, bytes], files: dict[str, bytes]) -> None:
-    """Put a kernel in its overload's folder, among kernels from other backends.
+def place(kernel: Kernel, source: dict[str, bytes], files: dict[str, bytes], reserved: set[str]) -> bool:
+    """Put a kernel in its overload's folder, among kernels from other backends. False if it cannot go among them.
 
-    A helper from outside its folder keeps its path where that is free. Otherwise it moves in beside the kernel, where
-    an import finds it first.
+    Helpers from outside its folder keep their paths if all of those are free. Otherwise they all move in beside the
+    kernel, where an import finds them first, and they find each other.
     """
     home, folder = dirname(kernel.path), folder_name(kernel.op)
-    own = {path for path in kernel.paths if path == kernel.path or (home and path.startswith(f"{home}/"))}
-    for path in (path for path in kernel.paths if path not in own):
-        if kernel_file(path) or files.setdefault(path, source[path]) != source[path]:
-            files[f"{folder}/{path}"] = source[path]
+    own = [path for path in kernel.paths if path == kernel.path or (home and path.startswith(f"{home}/"))]
+    outside = [path for path in kernel.paths if path not in own]
+    clash = any(
+        kernel_file(path) or path.partition("/")[0] in reserved or files.get(path, source[path]) != source[path]
+        for path in outside
+    )
+    if clash and any(REACHES_UP.search(source[path]) for path in own):
+        return False
+    # A flat kernel's helpers stood beside it, and must go on doing so.
+    prefix = f"{folder}/" if clash or not home else ""
+    files |= {prefix + path: source[path] for path in outside}
     files |= {f"{folder}/{path.removeprefix(f'{home}/')}": source[path] for path in own}
+    return True
 
 
 def best_of_board(board: Board, scope: Scope, site: str) -> Iterator[File]:
     """A backend of each op's record holder."""
-    holders = board.results.filter(holds__board=board, holds__track=scope.track)
+    holders = Result.objects.filter(holds__board=board, holds__track=scope.track)
     holders = holders.select_related("kernel", "evidence", "second__evidence").order_by("run", "op")
     files: dict[str, bytes] = {}
+    reserved = {"backend.toml", "CREDITS.md", "evidence.json", "licences"}
+    reserved |= {name for op in board.suite.ops for name in (folder_name(op), op.partition(".")[0])}
     pins, credits, evidence = {}, [], []
     for run_id, group in groupby(holders, lambda result: result.run_id):
         run = Run.objects.select_related("backend", "owner").get(pk=run_id)
@@ -91,7 +103,9 @@ def best_of_board(board: Board, scope: Scope, site: str) -> Iterator[File]:
             source = {path: archive.read(path) for path in archive.namelist()}
         files |= {f"licences/{run.pk}/{path}": source[path] for path in licence_files(list(source))}
         for result in group:
-            place(result.kernel, source, files)
+            if not place(result.kernel, source, files, reserved):
+                credits.append(f"- {result.op} is left out, since its helpers clash with others: {credit(run, site)}\n")
+                continue
             pins[result.op] = basename(result.kernel.path)
             credits.append(f"- {result.op}, {result.speedup:.2f}x eager: {credit(run, site)}\n")
             evidence.append(evidence_of(result, run, board, site))

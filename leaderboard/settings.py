@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,6 +27,21 @@ def number(name: str, default: int) -> int:
     if not value.isdecimal():
         raise ImproperlyConfigured(f"{name} must be a whole number, not {value!r}")
     return int(value)
+
+
+def parsed(name: str, parse: Callable[[str], Any], wanted: str) -> Any:
+    """None where it is not set. The value is left out of the error, since it may hold a password."""
+    try:
+        return parse(value) if (value := os.environ.get(name, "").strip()) else None
+    except ValueError:
+        raise ImproperlyConfigured(f"{name} must be {wanted}") from None
+
+
+def origin(url: str) -> str:
+    parts = urlsplit(url.rstrip("/"))
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.path:
+        raise ValueError
+    return parts.geturl()
 
 
 def stored_secret(path: Path) -> str:
@@ -50,7 +66,7 @@ DATA_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
 PUBLIC = flag("OPBOARD_PUBLIC")
 DEBUG = flag("OPBOARD_DEBUG") and not PUBLIC
 SECRET_KEY = os.environ.get("OPBOARD_SECRET_KEY") or stored_secret(DATA_DIR / "secret_key")
-SITE_URL = os.environ.get("OPBOARD_SITE_URL", "").rstrip("/")
+SITE_URL = parsed("OPBOARD_SITE_URL", origin, "an address without a path, such as https://board.example") or ""
 ALLOWED_HOSTS = [
     "localhost",
     "127.0.0.1",
@@ -71,9 +87,8 @@ SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if ALLAUTH_TRUSTED
 
 # Storage
 DATABASES: dict[str, Any] = {
-    "default": dj_database_url.parse(os.environ["DATABASE_URL"])
-    if os.environ.get("DATABASE_URL")
-    else {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "opboard.sqlite3"}
+    "default": parsed("DATABASE_URL", dj_database_url.parse, "a URL such as postgres://USER:PASSWORD@HOST/NAME")
+    or {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "opboard.sqlite3"}
 }
 DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
@@ -86,7 +101,7 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 MEDIA_ROOT = DATA_DIR / "files"
 STORAGES = {
-    "default": json.loads(os.environ.get("OPBOARD_STORAGE") or "{}")
+    "default": parsed("OPBOARD_STORAGE", json.loads, 'JSON such as {"BACKEND": "...", "OPTIONS": {...}}')
     or {"BACKEND": "django.core.files.storage.FileSystemStorage"},
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
@@ -103,7 +118,7 @@ CACHES = {
 REDIS_URL = os.environ.get("REDIS_URL", "")
 RQ_QUEUES = {"default": {"URL": REDIS_URL, "SERIALIZER": "rq.serializers.JSONSerializer"}}
 SIGNING_KEY_FILE = Path(os.environ.get("OPBOARD_SIGNING_KEY_FILE") or DATA_DIR / "signing-key.pem")
-WORKER_TIMEOUT_S = float(os.environ.get("OPBOARD_WORKER_TIMEOUT_S") or 45)
+WORKER_TIMEOUT_S = parsed("OPBOARD_WORKER_TIMEOUT_S", float, "a number of seconds") or 45
 BATCH_OPS = number("OPBOARD_BATCH_OPS", 12)
 
 # Quotas for each user. Staff have none.
