@@ -178,6 +178,16 @@ class Enabled:
         if self in ACTIVE:
             ACTIVE.remove(self)
 
+    @property
+    def served(self) -> int:
+        """How many calls the kernels have run."""
+        return sum(use.served for use in self._uses)
+
+    @property
+    def tracks(self) -> set[Track]:
+        """Those on which any kernel may run."""
+        return {track for route in self._routes for track in route.tracks}
+
     def report(self) -> list[Use]:
         """For each op that the backend has a kernel for, the calls so far. The busiest come first."""
         return sorted(map(replace, self._uses), key=lambda use: (-use.served, -use.passed, use.op))

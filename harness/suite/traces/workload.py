@@ -4,14 +4,16 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
 
-from harness.calls import Call
+import torch
+
+from harness.calls import Call, leaves, torch_name
 from harness.errors import InputError
 from harness.results import Track
 from harness.suite.cases import Case, as_variant
 from harness.suite.eager import Unsupported
 from harness.suite.index import load_suite
 from harness.suite.recipes import case_from_shape
-from harness.suite.traces.cost import estimate, storage_bytes
+from harness.suite.traces.cost import estimate, run_on_meta, storage_bytes
 from harness.suite.traces.names import as_functional, current, exists, why_not_timed
 from harness.suite.traces.text import Entry, read_trace, write_call
 from harness.suite.traces.timed import on_track
@@ -85,4 +87,9 @@ def _case(op: str, call: Call) -> Case:
         raise InputError("its input is empty")
     if estimate(op, call).held > MOST_BYTES:
         raise InputError(f"a call's inputs and outputs may hold at most {MOST_BYTES >> 30} GB")
-    return case_from_shape(op, call)
+    # An in-place or out= variant's case is made from these.
+    results = [
+        {"shape": list(one.shape), "dtype": torch_name(one.dtype)} if isinstance(one, torch.Tensor) else None
+        for one in leaves(run_on_meta(op, call))
+    ]
+    return replace(case_from_shape(op, call), results=results)

@@ -1,0 +1,93 @@
+"""What choosing by shape costs a call, beside a bare Python registration that chooses nothing.
+
+python benchmarks/dispatch_cost.py [--device cuda]
+
+Tensors are tiny and the kernel only hands back a ready result, so the times are the host's.
+"""
+
+import argparse
+import contextlib
+import math
+import timeit
+from pathlib import Path
+
+import torch
+
+from harness.binding import bind
+from harness.calls import Call, overload
+from harness.dispatch import pytorch
+from harness.dispatch.importing import Helpers, Imported
+from harness.dispatch.route import Route, Use, Wins, with_plain_tensors
+from harness.dispatch.signatures import signature_of
+from harness.suite.index import load_suite
+
+
+def calls(rows, device):
+    x, row = torch.ones(rows, 8, device=device), torch.ones(8, device=device)
+    stats = torch.ones(rows, 1, device=device)
+    return {
+        "relu.default": [x],
+        "add.Tensor": [x, x],
+        "native_layer_norm.default": [x, [8], row, row, 1e-5],
+        "native_layer_norm_backward.default": [x, x, [8], stats, stats, row, row, [True] * 3],
+    }
+
+
+@contextlib.contextmanager
+def bare(op, device, function):
+    library = pytorch.register(op, device.upper(), function)
+    yield
+    library._destroy()
+
+
+@contextlib.contextmanager
+def by_shape(op, device, kernel, args):
+    wins = Wins({signature_of(op, Call(args, {})): 1.0}, {args[0].shape})
+    imported = Imported(kernel, Helpers(Path(__file__)), False, [])
+    route = Route(op, device, imported, bind(with_plain_tensors(kernel), op), {"f32"}, wins, Use(op.name, ""))
+    route.balance_us = math.inf  # or it would give up on the calls that it passes on
+    route.open()
+    yield
+    route.close()
+
+
+def measure(name, device):
+    op, function = load_suite().ops[name], overload(name)
+    timed, other = calls(4, device)[name], calls(2, device)[name]
+    result, own = function(*timed), torch.library.get_kernel(function, device.upper()).call_boxed
+
+    def kernel(*args, **kwargs):
+        return result
+
+    ways = [
+        (contextlib.nullcontext, other),
+        (lambda: bare(name, device, lambda keys, *args, **kwargs: own(keys, *args, **kwargs)), other),
+        (lambda: by_shape(op, device, kernel, timed), other),
+        (lambda: bare(name, device, kernel), timed),
+        (lambda: by_shape(op, device, kernel, timed), timed),
+    ]
+    best_us = [math.inf] * len(ways)
+    for _ in range(10):
+        for at, (way, args) in enumerate(ways):
+            with way():
+                took = min(timeit.repeat(lambda args=args: function(*args), number=50, repeat=10))
+            best_us[at] = min(best_us[at], took / 50 * 1e6)
+    return best_us
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    device = parser.parse_args().device
+    torch.set_num_threads(1)
+    print(f"microseconds a call, torch {torch.__version__} on {device}")
+    print(f"{'':42} {'passed on to PyTorch':>26} {'served by the kernel':>26}")
+    print(f"{'op':35} {'eager':>6}" + f" {'bare':>8} {'enable':>8} {'choice':>8}" * 2)
+    for name in calls(1, device):
+        eager, *times = measure(name, device)
+        pairs = "".join(f" {a:8.2f} {b:8.2f} {b - a:+8.2f}" for a, b in (times[:2], times[2:]))
+        print(f"{name:35} {eager:6.2f}{pairs}")
+
+
+if __name__ == "__main__":
+    main()

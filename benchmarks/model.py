@@ -1,0 +1,83 @@
+"""Whole models under `enable`, by shape and with every kernel forced on, beside eager in the same run.
+
+python benchmarks/model.py RUN.zip [--rounds 20]
+
+Hugging Face's GPT-2 is unmodified, and built from its configuration. Its short input keeps the host busy and the
+device idle, which is the worst case for a Python registration. A second eager shows the noise.
+"""
+
+import argparse
+import warnings
+from contextlib import nullcontext
+
+import torch
+import transformers
+
+import harness
+from harness import precision
+from harness.modelcheck.gpt import GPT, SIZES, batches
+from harness.modelcheck.passes import time_passes
+
+
+def models(device):
+    """Each with a name, and a function that gives its logits and loss."""
+    on_gpu = device == "cuda"
+    dtype, size = (torch.bfloat16, "small") if on_gpu else (torch.float32, "tiny")
+    settings = {} if on_gpu else {"n_layer": 2, "n_embd": 192, "vocab_size": 4096}
+    torch.manual_seed(0)
+    with torch.device(device):
+        ours = GPT(SIZES[size]).to(dtype)
+        config = transformers.GPT2Config(attn_implementation="eager", **settings)
+        theirs = transformers.GPT2LMHeadModel(config).to(dtype).eval()
+    data = [part.to(device) for part in batches(SIZES[size], 1)[0]]
+    yield f"the {size} GPT of model-check", ours, lambda: ours(*data)
+    for shape in [(8, 512), (1, 64)] if on_gpu else [(2, 64)]:
+        tokens = torch.randint(config.vocab_size, shape, device=device)
+        yield f"GPT-2, {shape[0]}x{shape[1]} tokens", theirs, lambda x=tokens: theirs(x, labels=x)[1::-1]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("artifact")
+    parser.add_argument("--rounds", type=int, default=20)
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    warnings.filterwarnings("ignore", ".* serves no op")
+
+    forced = harness.enable(options.artifact, force=True)
+    forced.disable()
+    device = torch.cuda.get_device_name() if forced.device == "cuda" else "the CPU, one thread"
+    print(f"{forced.name} on {device}, torch {torch.__version__}; medians of {options.rounds} rounds")
+    for name, model, run in models(forced.device):
+        by_shape = harness.enable(options.artifact)
+        by_shape.disable()
+        ways = {"eager": nullcontext(), "eager again": nullcontext(), "by shape": by_shape, "forced": forced}
+        times = time_passes(model, lambda run=run: run()[1], ways, options.rounds)
+        expected = run()[0].detach().float()
+        print(f"\n{name:30} forward ms  backward ms  of eager's time  calls served  logits' error")
+        for way, passes in times.items():
+            before = by_shape.served + forced.served
+            with ways[way]:
+                logits, loss = run()
+                loss.backward()
+            served = by_shape.served + forced.served - before
+            error = (logits.detach() - expected).norm() / expected.norm()
+            share = passes.total_ms / times["eager"].total_ms
+            print(
+                f"{way:30} {passes.forward_ms:10.2f} {passes.backward_ms:12.2f} {share:16.3f} {served:13} {error:14.1e}",
+                flush=True,
+            )
+        print(
+            *(
+                f"  {use.op}: {use.served} served, {use.passed} passed. {use.note}\n"
+                for use in by_shape.report()
+                if use.served or use.passed
+            ),
+            sep="",
+            end="",
+        )
+
+
+if __name__ == "__main__":
+    with precision.pinned():
+        main()
