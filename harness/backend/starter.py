@@ -8,7 +8,8 @@ from string import Template
 from harness import languages
 from harness.backend import meta
 from harness.backend.names import folder_name, function_name
-from harness.backend.records import zip_files
+from harness.backend.read import read_backend
+from harness.backend.records import Kernel, zip_files
 from harness.errors import InputError
 from harness.results import DeviceType, Track
 from harness.suite.cases import Case, load_cases, timed_cases
@@ -29,7 +30,7 @@ def ops_to_write(names: Iterable[str]) -> list[Op]:
     """The ops that need a kernel. A family's in-place and out= ops need none, unless they are asked for by name."""
     suite = load_suite()
     chosen: dict[str, Op] = {}
-    for name in filter(str.strip, names):
+    for name in " ".join(names).split():
         ops = [suite.ops[one] for one in suite.select([name])]
         chosen |= {op.name: op for op in [op for op in ops if op.name == op.functional] or ops}
     if not chosen:
@@ -108,15 +109,26 @@ def starter_zip(ops: Iterable[str], language: str) -> bytes:
 
 
 def write_starter(folder: Path, ops: Iterable[str], language: str) -> dict[str, bool]:
-    """For each file, whether it was written. An op that has code already is left alone."""
+    """For each file, whether it was written. An op that has code already is left alone: a starter would win over it."""
+    kept = {version_path(op, 1): kernel.path for op, kernel in _kernels_in(folder).items()}
     written = {}
     for path, content in starter_files(ops, language).items():
         target = folder / path
         try:
-            written[path] = not (target.exists() or ("/" in path and any(target.parent.glob("*.py"))))
-            if written[path]:
+            if path in kept or target.exists():
+                written[kept.get(path, path)] = False
+            else:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(content)
+                written[path] = True
         except OSError as error:
             raise InputError(f"cannot write {target}: {error.strerror}") from None
     return written
+
+
+def _kernels_in(folder: Path) -> dict[str, Kernel]:
+    try:
+        kernels = read_backend(folder).kernels
+    except InputError:
+        return {}
+    return {op: kernel for op, kernel in kernels.items() if (folder / kernel.path).exists()}  # not a backend below it

@@ -15,7 +15,7 @@ def command(
 ) -> None:
     """Start a backend: a folder for each op, with its signature, its schema and sample cases."""
     for path, written in write_starter(folder, ops.split(","), language).items():
-        print(f"wrote {folder / path}" if written else f"kept what is there in place of {folder / path}")
+        print(f"{'wrote' if written else 'kept'} {folder / path}")
     if why := languages.why_unavailable(language, "cuda"):
         print(f"note: {why}")
     print(f"next: opboard eval {shlex.quote(str(folder))}")

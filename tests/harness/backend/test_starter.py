@@ -51,7 +51,8 @@ def test_init_keeps_what_is_there(tmp_path):
     app.command()(init.command)
     CliRunner().invoke(app, [str(tmp_path), "--ops", "relu"], catch_exceptions=False)
     (tmp_path / "backend.toml").write_text('name = "mine"')
-    CliRunner().invoke(app, [str(tmp_path), "--ops", "relu,tanh", "--language", "numpy"], catch_exceptions=False)
+    (tmp_path / "neg_kernel.py").write_text("def neg_kernel_impl(x): pass")
+    CliRunner().invoke(app, [str(tmp_path), "--ops", "relu,tanh neg", "--language", "numpy"], catch_exceptions=False)
     backend = read_backend(tmp_path)
     assert backend.name == "mine"
-    assert [kernel.language for kernel in backend.kernels.values()] == ["triton", "numpy"]
+    assert [kernel.language for kernel in backend.kernels.values()] == ["python", "triton", "numpy"]
