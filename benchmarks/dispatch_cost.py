@@ -13,11 +13,10 @@ from pathlib import Path
 
 import torch
 
-from harness.binding import bind
 from harness.calls import Call, overload
 from harness.dispatch import pytorch
 from harness.dispatch.importing import Helpers, Imported
-from harness.dispatch.route import Route, Use, Wins, with_plain_tensors
+from harness.dispatch.route import Route, Use, Wins, bind_detached
 from harness.dispatch.signatures import signature_of
 from harness.suite.index import load_suite
 
@@ -44,7 +43,7 @@ def bare(op, device, function):
 def by_shape(op, device, kernel, args):
     wins = Wins({signature_of(op, Call(args, {})): 1.0}, {args[0].shape})
     imported = Imported(kernel, Helpers(Path(__file__)), False, [])
-    route = Route(op, device, imported, bind(with_plain_tensors(kernel), op), {"f32"}, wins, Use(op.name, ""))
+    route = Route(op, device, imported, bind_detached(kernel, op), {"f32"}, wins, Use(op.name, ""))
     route.balance_us = math.inf  # or it would give up on the calls that it passes on
     route.open()
     yield
@@ -67,10 +66,10 @@ def measure(name, device):
         (lambda: by_shape(op, device, kernel, timed), timed),
     ]
     best_us = [math.inf] * len(ways)
-    for _ in range(10):
+    for _ in range(40):
         for at, (way, args) in enumerate(ways):
             with way():
-                took = min(timeit.repeat(lambda args=args: function(*args), number=50, repeat=10))
+                took = min(timeit.repeat(lambda args=args: function(*args), number=50, repeat=3))
             best_us[at] = min(best_us[at], took / 50 * 1e6)
     return best_us
 

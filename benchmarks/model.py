@@ -63,19 +63,11 @@ def main():
             served = by_shape.served + forced.served - before
             error = (logits.detach() - expected).norm() / expected.norm()
             share = passes.total_ms / times["eager"].total_ms
-            print(
-                f"{way:30} {passes.forward_ms:10.2f} {passes.backward_ms:12.2f} {share:16.3f} {served:13} {error:14.1e}",
-                flush=True,
-            )
-        print(
-            *(
-                f"  {use.op}: {use.served} served, {use.passed} passed. {use.note}\n"
-                for use in by_shape.report()
-                if use.served or use.passed
-            ),
-            sep="",
-            end="",
-        )
+            forward, backward = passes
+            print(f"{way:30} {forward:10.2f} {backward:12.2f} {share:16.3f} {served:13} {error:14.1e}")
+        for use in by_shape.report():
+            if use.served or use.passed:
+                print(f"  by shape, {use.op}: {use.served} served, {use.passed} passed. {use.note}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ import torch
 
 from harness import languages, scores
 from harness.backend import Backend, Kernel
-from harness.binding import bind, serve
+from harness.binding import serve
 from harness.dispatch import pytorch
 from harness.dispatch.evidence import Evidence, read_with_evidence
 from harness.dispatch.importing import Importer
-from harness.dispatch.route import Route, Use, Wins, with_plain_tensors
+from harness.dispatch.route import Route, Use, Wins, bind_detached
 from harness.dispatch.signatures import signature_of
 from harness.errors import InputError
 from harness.results import TRACKS, DeviceType, OpResult, Track
@@ -116,7 +116,7 @@ class Enabled:
             self._uses.append(Use(ops[0].name, kernel.path, note=str(why)))
             return
         note = f"its import changed {', '.join(imported.patched)}; that was undone" if imported.patched else ""
-        bound = bind(with_plain_tensors(imported.function), own)
+        bound = bind_detached(imported.function, own)
         for op in ops:
             why_not = pytorch.why_not_registrable(op.name, self.device.upper())
             self._uses.append(use := Use(op.name, kernel.path, note=why_not or note))

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from harness.binding import Function
+from harness.binding import Function, bind
 from harness.calls import Call, leaves, overload
 from harness.dispatch import pytorch
 from harness.dispatch.importing import Imported, settings_kept
-from harness.dispatch.signatures import TELLING_NUMBERS, key_of, signature_of, steps, track_of
+from harness.dispatch.signatures import key_of, needs_thorough_keys, signature_of, steps, track_of
 from harness.results import DeviceType, Track
 from harness.suite.index import Op
 
@@ -55,20 +55,20 @@ THREAD = Thread()
 OWN: dict[tuple[str, str], tuple[pytorch.Own, int]] = {}
 
 
-def with_plain_tensors(function: Function) -> Function:
+def bind_detached(function: Function, op: Op) -> Function:
     """Kernels are judged on tensors that need no gradient. NumPy and DLPack refuse the others."""
 
-    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*map(_plain, args), **kwargs)
+        for value in args:
+            if getattr(value, "requires_grad", False):
+                return function(*[v.detach() if getattr(v, "requires_grad", False) else v for v in args], **kwargs)
+        return function(*args, **kwargs)
 
-    return call
+    def call_with_lists(*args: Any, **kwargs: Any) -> Any:
+        return function(*Call(list(args), {}).map(lambda t: t.detach() if t.requires_grad else t).args, **kwargs)
 
-
-def _plain(value: Any) -> Any:
-    if type(value) is list:
-        return value if not value or type(value[0]) is int else [_plain(item) for item in value]
-    return value.detach() if getattr(value, "requires_grad", False) else value
+    takes_lists = any(param.type.startswith("Tensor") and param.type.endswith("]") for param in op.params)
+    return bind(functools.wraps(function)(call_with_lists if takes_lists else call), op)
 
 
 class Route:
@@ -120,13 +120,13 @@ class Route:
         use, known, own, thread = self.use, self.known, self.own, THREAD
         first_shapes = self.wins.first_shapes if self.wins else None
         detour_us = pytorch.registration_us() if self.wins else 0
-        keep_floats = any(param.name in TELLING_NUMBERS for param in self.op.params)
+        thorough = needs_thorough_keys(self.op)
 
         def dispatch(keys: Any, *args: Any, **kwargs: Any) -> Any:
             if thread.in_kernel:
                 return own(keys, args, kwargs)
             if first_shapes is None or getattr(args[0], "shape", None) in first_shapes:
-                key = key_of((*args, *kwargs, *kwargs.values()) if kwargs else args, keep_floats)
+                key = key_of((*args, *kwargs, *kwargs.values()) if kwargs else args, thorough)
                 if (choice := known.get(key, UNSEEN)) is UNSEEN:
                     choice = self.choose(key, keys, Call(list(args), kwargs))
                 if choice:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from harness.binding import defaults_of
-from harness.calls import Call, leaves
+from harness.calls import Call, leaves, overload
 from harness.results import DeviceType, Track
 from harness.suite.index import Op
 
@@ -16,20 +16,29 @@ JUDGED = {*FLOAT_TRACKS, torch.bool, torch.uint8, torch.int8, torch.int16, torch
 TELLING_NUMBERS = {"exponent", "ord", "p"}
 
 Tensor = torch.Tensor
+# Asking whether something is a tensor is slow when it is not.
+PLAIN_ITEMS = {int, bool}
+PLAIN = {*PLAIN_ITEMS, float, list, str, type(None)}
 
 
-def key_of(values: Sequence[Any], keep_floats: bool) -> Hashable:
+def key_of(values: Sequence[Any], thorough: bool) -> Hashable:
     """Quick to make, and equal only for calls that are decided alike. Every served call pays for it."""
     key: list[Any] = []
     for value in values:
         kind = type(value)
-        if kind is Tensor or (kind is not int and isinstance(value, Tensor)):
-            key += value.shape, value.stride(), value.dtype, value.get_device(), value.is_neg()
+        if kind is Tensor or (kind not in PLAIN and isinstance(value, Tensor)):
+            key += value.shape, value.stride(), value.dtype, value.get_device(), thorough and value.is_neg()
         elif kind is list:
-            key.append(tuple(value) if value and type(value[0]) is int else key_of(value, keep_floats))
-        elif keep_floats or kind is not float:
+            key.append(tuple(value) if value and type(value[0]) in PLAIN_ITEMS else key_of(value, thorough))
+        elif thorough or kind is not float:
             key.append(value)
     return tuple(key)
+
+
+def needs_thorough_keys(op: Op) -> bool:
+    """Whether a float can change its time, or it meets lazily negated tensors, which PyTorch resolves for most ops."""
+    negated = torch._C._dispatch_has_kernel_for_dispatch_key(overload(op.name).name(), "Negative")
+    return negated or any(param.name in TELLING_NUMBERS for param in op.params)
 
 
 def signature_of(op: Op, call: Call) -> Hashable:

@@ -45,7 +45,7 @@ def test_an_honest_backend_agrees_while_the_model_learns(model_check, tmp_path):
     [
         ("gelu.default", "return torch.nn.functional.gelu(x.bfloat16()).float()", {"logits", "gradients"}),
         ("gelu.default", "return x * torch.nan", {"logits", "gradients", "loss"}),
-        ("sum.dim_IntList", "return torch.sum(x, *args) * 1.01", {"gradients"}),
+        ("sum.dim_IntList", "return torch.sum(x, *args) * 1.001", {"gradients"}),
         ("mul_.Tensor", "x.mul_(*args).mul_(0.9)", {"loss"}),  # which only the optimiser calls
     ],
 )
