@@ -84,6 +84,8 @@ def _check_run(artifact: Artifact) -> Iterator[str]:
     for (op, track), count in Counter((result.op, result.track) for result in run.results).items():
         if count > 1:
             yield f"{RUN}: {op} has {count} results on {track}"
+        if op not in run.plan.ops or track not in run.plan.tracks:
+            yield f"{RUN}: {op} on {track} is not in its plan"
         if op not in scope.functional:
             yield f"{RUN}: {op} is not in {SCOPE}"
 

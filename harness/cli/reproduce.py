@@ -1,6 +1,8 @@
 import json
 import sys
+import time
 from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,13 +10,15 @@ import typer
 
 from harness.cli import FAILED
 from harness.cli._text import printable
+from harness.cli.worker import default_device
 from harness.errors import HarnessError, InputError
-from harness.results import TRACKS, Plan
+from harness.results import TRACKS, DeviceType, OpResult, Plan, Run
 from harness.suite.index import load_suite
 
 if TYPE_CHECKING:
     from harness.artifact import Artifact
     from harness.artifact.compare import Comparison
+    from harness.backend import Backend
 
 STYLES = {"confirmed": "green", "differs": "bold red", "not comparable": "yellow"}
 
@@ -43,14 +47,8 @@ def command(
     if not confine.available():
         raise HarnessError("an artifact's source is someone else's code, and this machine cannot confine it")
 
-    import torch
-
-    from harness.referee.referee import Referee
-
-    device = device or (artifact.run.environment.board.device_type if torch.cuda.is_available() else "cpu")
-    print(f"Running {len(plan.ops)} ops again on {device}...", file=sys.stderr)
-    with Referee(device) as referee:
-        measured = referee.evaluate(artifact.backend, plan)
+    published_on = artifact.run.environment.board.device_type
+    measured = run_again(artifact.backend, plan, device or (default_device() if published_on == "cuda" else "cpu"))
     if out:
         out.write_bytes(write_artifact(measured, artifact.backend))
     rows = compare_runs(artifact.run, measured)
@@ -61,25 +59,46 @@ def command(
     else:
         print_table(rows)
         print(printable("Published on {published_on}, measured on {measured_on}.".format(**devices)))
+        if plan.shapes is not None:
+            print("Both were timed on the artifact's own shapes, not the suite's.")
         print(", ".join(f"{outcome}: {count}" for outcome, count in counts.items()))
     if counts["differs"]:
         raise typer.Exit(FAILED)
 
 
+def run_again(backend: "Backend", plan: Plan, device: DeviceType) -> Run:
+    from harness.referee.referee import Referee
+
+    print(f"Running {len(plan.ops)} ops again on {device}...", file=sys.stderr)
+    started, clock = datetime.now(UTC), time.monotonic()
+    results: list[OpResult] = []
+    with Referee(device) as referee:
+        for done, found in enumerate(referee.judge(backend, plan), 1):
+            results += found
+            print(f"{done}/{len(plan.ops)} {found[0].op if found else ''}", file=sys.stderr)
+        return referee.conclude(backend, plan, results, started, time.monotonic() - clock)
+
+
 def narrow(artifact: "Artifact", ops: str | None, tracks: str | None) -> Plan:
     """The published plan, secret and all, cut down to what was asked for and what the installed suite has."""
-    plan = artifact.run.plan
-    wanted = load_suite().select(filter(str.strip, ops.split(","))) if ops else plan.ops
-    wanted_tracks = [track.strip() for track in tracks.split(",") if track.strip()] if tracks else plan.tracks
+    wanted = load_suite().select(filter(str.strip, ops.split(","))) if ops else load_suite().ops
+    wanted_tracks = [track.strip() for track in tracks.split(",") if track.strip()] if tracks else list(TRACKS)
     if unknown := set(wanted_tracks) - set(TRACKS):
         raise InputError(f"there is no track named {min(unknown)!r}; the tracks are {', '.join(TRACKS)}")
-    kept = {
-        "ops": tuple(op for op in plan.ops if op in wanted and op in artifact.backend.kernels),
-        "tracks": tuple(track for track in plan.tracks if track in wanted_tracks),
-    }
-    if not any(result.op in kept["ops"] and result.track in kept["tracks"] for result in artifact.run.results):
+    # By what it claims, not by what its plan says was done: a plan is as easily invented as a time.
+    claims = [result for result in artifact.run.results if result.op in wanted and result.track in wanted_tracks]
+    if not claims:
         raise InputError("the artifact has no result for these ops and tracks that the installed suite can judge")
-    return plan.model_copy(update=kept)
+    if missing := [result.op for result in claims if result.op not in artifact.backend.kernels]:
+        raise InputError(f"the artifact has a result for {missing[0]}, and its source has no kernel for it")
+    kept = {
+        "ops": tuple(dict.fromkeys(result.op for result in claims)),
+        "tracks": tuple(track for track in TRACKS if any(result.track == track for result in claims)),
+        "timing": any(result.timings for result in claims),
+        "unranked_timing": False,
+        "case": None,
+    }
+    return artifact.run.plan.model_copy(update=kept)
 
 
 def print_table(rows: list["Comparison"]) -> None:

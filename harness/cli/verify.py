@@ -62,6 +62,8 @@ def describe(found: "Verification", source: str | None) -> list[str]:
         geomean = f", geomean speedup {summary['geomean']:.2f}x" if summary["geomean"] else ""
         counts = f"{summary['verified']} of {summary['judged']} ops verified"
         lines.append(f"  {track:>4}: score {summary['score']:.3f}, {counts}{geomean}")
+    if run.plan.case or run.plan.shapes is not None:
+        lines.append("It ran one case, or shapes of its own, so its scores compare with no board's.")
     if not origin or not found.signer:
         return [*lines, "Its origin was not checked: it has no signature, so anyone may have made it."]
     claim = f"{origin.site} received run {origin.run} from worker {origin.worker}"
