@@ -133,7 +133,9 @@ def serve(variant: Op, functional: Op, bound: Function) -> Function:
     return returning_written(call, variant)
 
 
-def write(target: torch.Tensor, result: torch.Tensor, may_resize: bool) -> None:
+def write(target: torch.Tensor, result: Any, may_resize: bool) -> None:
+    if not isinstance(result, torch.Tensor):
+        raise TypeError(f"the kernel returned a {type(result).__name__}, not a torch.Tensor")
     if not torch.can_cast(result.dtype, target.dtype):
         raise RuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
     if target.shape != result.shape:

@@ -67,7 +67,7 @@ def command(
     plan = new_plan(backend, split(ops), split(tracks), **fields)
 
     limits = Limits(call_s=timeout, compile_s=timeout) if timeout else Limits()
-    with start_referee(device.value if device else default_device(), limits) as referee:
+    with start_referee(device.value if device else None, limits) as referee:
         done = evaluate(referee, backend, plan, fresh or secret is not None)
     if not done.results:
         raise InputError(
@@ -98,19 +98,17 @@ def read_shapes(path: Path) -> str:
     return text
 
 
-def default_device() -> DeviceType:
-    if not Path("/dev/nvidiactl").exists():
-        return "cpu"
+def start_referee(device: DeviceType | None, limits: Limits) -> "Referee":
+    # First, so that it imports torch while this process does.
+    nursery = Nursery(device or ("cuda" if Path("/dev/nvidiactl").exists() else "cpu"))
     import torch
 
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def start_referee(device: DeviceType, limits: Limits) -> "Referee":
-    nursery = Nursery(device)  # first, so that it imports torch while this process does
     from harness.referee.referee import Referee
 
-    return Referee(device, limits, nursery)
+    if not device and nursery.device_type == "cuda" and not torch.cuda.is_available():
+        nursery.close()
+        nursery = Nursery("cpu")
+    return Referee(nursery.device_type, limits, nursery)
 
 
 def evaluate(referee: "Referee", backend: Backend, plan: Plan, fresh: bool) -> Run:

@@ -1,7 +1,7 @@
 """A timed shape before any backend is loaded: how many calls make a round, and how long eager takes undisturbed."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from harness.wire import Prepared, Reply
 
 ROUND_S = {"cuda": 0.004, "cpu": 0.001}
 MOST_CALLS = 512
+CALL_TIME_SHARE, LEAST_CALLS = 4, 16
 BASELINE_ROUNDS = {"cuda": 3, "cpu": 5}
 SMALL_BYTES = 1 << 20  # PyTorch's allocator keeps outputs up to this size apart
 SCRATCH_CALLS = 4  # room for intermediates, in calls' worth of inputs and outputs
@@ -37,21 +38,25 @@ class Untimed(Exception):
     """A shape that nobody can be timed on. The message says why."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Shape:
     op: Op
     track: Track
     case: Case
     slots: Slots
     work: Work
-    rough_s: float
     screens: dict[int, tuple[float, float]]  # for each output that is judged: relative and absolute tolerance
     unspecified: frozenset[int]
-    # Eager's round and the idle round, with a graph (True) and without.
-    before_us: dict[bool, tuple[float, float]] = field(default_factory=dict)
+    graph: bool  # whether eager runs as a CUDA graph
+    before_us: tuple[float, float] = (0, 0)  # eager's round and the idle round
+
+    def for_call_time(self) -> "Shape":
+        """It does not rank, so a shorter round will do."""
+        count = min(max(self.slots.count // CALL_TIME_SHARE, LEAST_CALLS), self.slots.count)
+        return replace(self, graph=False, slots=Slots(self.slots.form, count))
 
     def key(self, plan: Plan, *purpose: object) -> bytes:
-        return key(plan, *purpose, self.op.name, self.track, self.case.id)
+        return key(plan, *purpose, self.op.name, self.track, self.case.id, self.graph)
 
     def request(self, graph: bool) -> dict[str, object]:
         return {
@@ -77,9 +82,8 @@ def size_up(stage: Stage, plan: Plan, op: Op, track: Track, case: Case) -> Shape
     if not screens:
         raise Untimed("it has no output to check")
     least_work = work(op, call, list(leaves(answer.eager)))
-    rough_s = fastest_s(
-        lambda: function(*call.args, **call.kwargs), stage.device, 4 if stage.device.type == "cuda" else 1
-    )
+    on_gpu = stage.device.type == "cuda"
+    rough_s = fastest_s(lambda: function(*call.args, **call.kwargs), stage.device, 4 if on_gpu else 1)
 
     step, sizes = Slots(form, 1).step, [aligned(out.nbytes) for out in tensors.values()]
     small_room = stage.half // SMALL_SHARE // 2
@@ -93,7 +97,7 @@ def size_up(stage: Stage, plan: Plan, op: Op, track: Track, case: Case) -> Shape
     )
     if not count:
         raise Untimed("it does not fit in this device's memory")
-    return Shape(op, track, case, Slots(form, count), least_work, rough_s, screens, answer.unspecified)
+    return Shape(op, track, case, Slots(form, count), least_work, screens, answer.unspecified, on_gpu)
 
 
 def new_inputs(stage: Stage, shape: Shape, secret: bytes) -> torch.Tensor:
@@ -101,12 +105,12 @@ def new_inputs(stage: Stage, shape: Shape, secret: bytes) -> torch.Tensor:
     return stage.private[: shape.slots.size]
 
 
-def prepare_eager(stage: Stage, shape: Shape, inputs: torch.Tensor, graph: bool) -> Placement:
+def prepare_eager(stage: Stage, shape: Shape, inputs: torch.Tensor) -> Placement:
     stage.eager_arena.memory[: len(inputs)].copy_(inputs)
     synchronize(stage.device)
     stage.eager.resume()
     try:
-        reply, _ = stage.eager.ask(Prepared, "prepare", **shape.request(graph))
+        reply, _ = stage.eager.ask(Prepared, "prepare", **shape.request(shape.graph))
     except Died as died:
         raise HarnessError(f"eager's runner {died} on {shape.op.name}: {stage.last_words()}") from None
     if reply.raised:
@@ -131,14 +135,13 @@ def eager_round(
     return done.took_us
 
 
-def measure_before(stage: Stage, plan: Plan, shape: Shape, graphs: list[bool]) -> None:
+def measure_before(stage: Stage, plan: Plan, shape: Shape) -> Shape:
     inputs = new_inputs(stage, shape, shape.key(plan, "values", "before"))
     random = np.random.default_rng(0)
-    for graph in graphs:
-        placement = prepare_eager(stage, shape, inputs, graph)
-        rounds = [
-            [eager_round(stage, shape, placement, inputs, random, idle) for idle in (False, True)]
-            for _ in range(BASELINE_ROUNDS[stage.device.type])
-        ]
-        eager, idle = map(typical, zip(*rounds, strict=True))
-        shape.before_us[graph] = eager, idle
+    placement = prepare_eager(stage, shape, inputs)
+    rounds = [
+        [eager_round(stage, shape, placement, inputs, random, idle) for idle in (False, True)]
+        for _ in range(BASELINE_ROUNDS[stage.device.type])
+    ]
+    eager, idle = map(typical, zip(*rounds, strict=True))
+    return replace(shape, before_us=(eager, idle))

@@ -46,9 +46,10 @@ class Contender:
         return self.running
 
     def load(self, runner: Runner) -> None:
-        request = {"op": self.op.model_dump(), "path": self.kernel.path, "function": self.kernel.function}
+        kernel = self.kernel
+        request = {"op": self.op.model_dump(), "path": kernel.path, "function": kernel.function}
         try:
-            reply = self.heard(runner.ask(Reply, "load", **request)[0])
+            reply = self.heard(runner.ask(Reply, "load", helpers=kernel.helpers, **request)[0])
         except Died as died:
             self.final = Ruled("crashed", f"while being imported, it {died}")
             raise self.final from None

@@ -34,10 +34,11 @@ class NoGraph(Exception):
 
 
 class Duel:
-    def __init__(self, stage: Stage, plan: Plan, contender: Contender, shape: Shape, eager_graph: bool) -> None:
-        self.stage, self.plan, self.contender, self.shape, self.eager_graph = stage, plan, contender, shape, eager_graph
-        self.graph = eager_graph and contender.graphs
+    def __init__(self, stage: Stage, plan: Plan, contender: Contender, shape: Shape) -> None:
+        self.stage, self.plan, self.contender, self.shape = stage, plan, contender, shape
+        self.graph = shape.graph and contender.graphs
         self.device_type: DeviceType = stage.nursery.device_type
+        self.ranks = shape.graph or self.device_type == "cpu"
         self.turns = itertools.count()
 
     def run(self) -> Timing:
@@ -52,12 +53,12 @@ class Duel:
         return timing.model_copy(update={"withheld": withheld})
 
     def key(self, purpose: str, turn: object) -> bytes:
-        return self.shape.key(self.plan, purpose, self.eager_graph, self.graph, turn)
+        return self.shape.key(self.plan, purpose, self.graph, turn)
 
     def prepare(self) -> None:
         stage, shape = self.stage, self.shape
         inputs = new_inputs(stage, shape, self.key("values", "prepare"))
-        self.expected = prepare_eager(stage, shape, inputs, self.eager_graph)
+        self.expected = prepare_eager(stage, shape, inputs)
         stage.kernel_arena.memory[: len(inputs)].copy_(inputs)
         synchronize(stage.device)
         self.contender.resume()
@@ -100,11 +101,7 @@ class Duel:
                 timing = self.timing(*zip(*rounds, strict=True))
                 tight = scores.log_error(timing, self.device_type) < TIGHT[self.device_type]
                 # Without a graph the host's jitter is in every round, and more of them would not settle it.
-                if (
-                    tight
-                    or len(rounds) == MOST_ROUNDS[self.device_type]
-                    or (self.device_type == "cuda" and not self.eager_graph)
-                ):
+                if tight or len(rounds) == MOST_ROUNDS[self.device_type] or (not self.ranks):
                     mhz, throttled = self.stage.machine.state()
                     return timing.model_copy(update={"sm_clock_mhz": mhz, "throttled": throttled})
 
@@ -190,15 +187,15 @@ class Duel:
             eager_rounds_us=rounded(eager_us),
             kernel_rounds_us=rounded(kernel_us),
             idle_rounds_us=rounded(idle_us),
-            eager_before_us=round(shape.before_us[self.eager_graph][0], 1),
-            idle_before_us=round(shape.before_us[self.eager_graph][1], 1),
+            eager_before_us=round(shape.before_us[0], 1),
+            idle_before_us=round(shape.before_us[1], 1),
             floor_us=machine.datasheet(shape.track).time_us(shape.work),
             roofline_us=roofline.time_us(shape.work) if roofline else None,
         )
 
     def disturbance(self, timing: Timing) -> str | None:
-        if self.device_type == "cuda" and not self.eager_graph:
-            return None  # call time does not rank
+        if not self.ranks:
+            return None
         limit = DISTURBED[self.device_type] * (timing.eager_before_us - timing.idle_before_us)
         pairs = (timing.eager_rounds_us, timing.eager_before_us), (timing.idle_rounds_us, timing.idle_before_us)
         if any(scores.typical(rounds) - before > limit for rounds, before in pairs):

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -134,13 +135,17 @@ class Gpu(Machine):
         return {"driver": driver, "cuda": torch.version.cuda, "other_gpu_users": self.other_users}
 
     def datasheet(self, track: Track) -> Peak:
+        return Peak(self.half_precision_peak.bytes_per_s, TRACK_RATE[track] * self.half_precision_peak.flops_per_s)
+
+    @cached_property
+    def half_precision_peak(self) -> Peak:
         def top_hz(clock: int) -> float:
             return float(self.nvml.nvmlDeviceGetMaxClockInfo(self.handle, clock)) * 1e6
 
         per_cycle = FLOPS_PER_CYCLE.get((self.properties.major, self.properties.minor), UNKNOWN_FLOPS_PER_CYCLE)
         return Peak(
             2 * top_hz(self.nvml.NVML_CLOCK_MEM) * self.nvml.nvmlDeviceGetMemoryBusWidth(self.handle) / 8,
-            TRACK_RATE[track] * per_cycle * self.properties.multi_processor_count * top_hz(self.nvml.NVML_CLOCK_SM),
+            per_cycle * self.properties.multi_processor_count * top_hz(self.nvml.NVML_CLOCK_SM),
         )
 
     def state(self) -> tuple[int | None, tuple[str, ...]]:

@@ -25,6 +25,7 @@ from harness.wire import DONE, GO, Broken, Channel, Reply, Started, clip, parse
 PASSED_ON = ("CUDA_HOME", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "OPENBLAS_CORETYPE")
 ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 NURSERY = (sys.executable, "-P", "-m", "harness.runner.nursery")
+MEMORY_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
 START_S = 300
 LOG_BYTES = 4000
 
@@ -193,7 +194,8 @@ class Runner:
         if end["excess"] or end["status"] == -signal.SIGKILL:
             return end["excess"] or None
         if end["status"] < 0:
-            return f"was killed by signal {-end['status']} ({signal.strsignal(-end['status'])})"
+            hint = ", most often an access out of bounds" if -end["status"] in MEMORY_SIGNALS else ""
+            return f"was killed by signal {-end['status']} ({signal.strsignal(-end['status'])}){hint}"
         return f"exited with status {end['status']}"
 
 

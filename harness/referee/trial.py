@@ -61,14 +61,13 @@ class Trial:
             cases = timed_cases(self.op.name, track, self.device_type)
         else:
             cases = cases_from_trace(self.plan.shapes, self.op.name, track)
-        on_gpu = self.device_type == "cuda"
         for case in cases:
             try:
                 shape = size_up(stage, self.plan, self.op, track, case)
                 # Call time takes one shape an op, or all of a user's own, since `enable` chooses by it.
-                call_time = on_gpu and (self.plan.shapes is not None or not self.shapes[track])
-                measure_before(stage, self.plan, shape, [on_gpu, False] if call_time else [on_gpu])
-                self.shapes[track].append(shape)
+                call_time = shape.graph and (self.plan.shapes is not None or not self.shapes[track])
+                for each in [shape, shape.for_call_time()] if call_time else [shape]:
+                    self.shapes[track].append(measure_before(stage, self.plan, each))
             except Untimed as why:
                 self.notes[track].append(clip(f"({case.describe()}) is not timed: {why}", 400))
 
@@ -80,7 +79,7 @@ class Trial:
                 if found := TrackCheck(self.contender, track, self.plan, self.device).run(cases):
                     self.found[track] = found
         with suppress(Died, Ruled):  # the duel will meet whatever this meets
-            for shape in self.shapes_to_time() if self.device_type == "cuda" else ():
+            for shape in (shape for shape in self.shapes_to_time() if shape.graph):
                 self.contender.ask(Reply, "rehearse", form=shape.slots.form.to_json())
         if self.shapes_to_time():
             self.contender.pause()
@@ -104,12 +103,11 @@ class Trial:
     def time_shape(self, stage: Stage, shape: Shape, found: Findings) -> None:
         self.contender.timed_fallback = None
         try:
-            for eager_graph in shape.before_us:
-                timing = self.duel(stage, shape, eager_graph)
-                if eager_graph or self.device_type == "cpu":
-                    self.timings[shape.track].append(timing)
-                if not eager_graph:
-                    self.call_timings[shape.track].append(timing)
+            timing = self.duel(stage, shape)
+            if shape.graph or self.device_type == "cpu":
+                self.timings[shape.track].append(timing)
+            if not shape.graph:
+                self.call_timings[shape.track].append(timing)
         except Ruled as ruled:
             found.rule(ruled.verdict, clip(ruled.reason))
             self.contender.dismiss()
@@ -118,14 +116,14 @@ class Trial:
         if self.contender.timed_fallback:
             found.rule("fallback", f"while timed, {self.contender.timed_fallback}")
 
-    def duel(self, stage: Stage, shape: Shape, eager_graph: bool) -> Timing:
+    def duel(self, stage: Stage, shape: Shape) -> Timing:
         try:
-            return Duel(stage, self.plan, self.contender, shape, eager_graph).run()
+            return Duel(stage, self.plan, self.contender, shape).run()
         except NoGraph as why:
             self.contender.note(clip(f"Timed without a CUDA graph, so launch costs count against it: {why}", 600))
             self.contender.dismiss()
             self.contender.graphs = False
-            return Duel(stage, self.plan, self.contender, shape, eager_graph).run()
+            return Duel(stage, self.plan, self.contender, shape).run()
 
     def results(self) -> list[OpResult]:
         for track, fault in self.our_faults.items():

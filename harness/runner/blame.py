@@ -11,6 +11,7 @@ import torch
 from harness.wire import Raised, clip
 
 ABOUT_A_GPU = re.compile(r"cuda|gpu|nvidia|active drivers", re.IGNORECASE)
+A_PATH = re.compile(r"/\S+")
 NOT_IN_THE_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor")
 
 
@@ -34,6 +35,8 @@ class Blame:
         lines = "".join(traceback.format_list(own))
         if own:
             message += f" (line {own[-1].lineno} of {own[-1].filename})"
+        if isinstance(error, PermissionError):
+            message += ". A kernel has no network, and writes only in its own folder, the current one and tempfile's."
         raised = Raised(message=clip(message.replace(self.prefix, "")), traceback=clip(lines.replace(self.prefix, "")))
         if isinstance(error, torch.OutOfMemoryError | MemoryError):
             return raised.model_copy(update={"cause": "out_of_memory"})
@@ -63,7 +66,9 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
 
 def needs_gpu(error: BaseException, own: list[traceback.FrameSummary]) -> bool:
     """Whether, on a CPU, this is a kernel that asks for a GPU, or something that Triton's interpreter lacks."""
-    if ABOUT_A_GPU.search(str(error)):
+    if isinstance(error, NameError | SyntaxError):
+        return False
+    if ABOUT_A_GPU.search(A_PATH.sub("", str(error))):
         return True
     if not own:
         return False

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.machinery
 import importlib.util
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,21 @@ WATCHED_CLASSES = (torch.Tensor, torch.cuda.Event, torch.cuda.Stream, torch.cuda
 class Loaded(NamedTuple):
     function: Callable[..., Any]
     patched: list[str]  # what the import replaced in Python or torch; it has been put back
+
+
+def working_copy(source: Path, copy: Path, needed: list[str]) -> Path:
+    """Kernels build beside their own files, so a runner imports from a copy. Other ops' folders are only linked."""
+    if not copy.exists():
+        copy.mkdir()
+        own = {PurePosixPath(path).parts[0] for path in needed}
+        for entry in source.iterdir():
+            if entry.is_file():
+                shutil.copyfile(entry, copy / entry.name)
+            elif entry.name in own:
+                shutil.copytree(entry, copy / entry.name, copy_function=shutil.copyfile)
+            else:
+                (copy / entry.name).symlink_to(entry)
+    return copy
 
 
 def load_kernel(root: Path, path: str, function: str) -> Loaded:

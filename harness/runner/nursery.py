@@ -13,6 +13,7 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
 import time
 import traceback
 from contextlib import suppress
@@ -113,7 +114,8 @@ def become_runner(order: dict[str, Any], handles: list[int], computing: Taps) ->
         scratch = Path(order["scratch"])
         os.chdir(scratch)
         # Every compile cache hangs from one of these, so none is shared between runners.
-        os.environ.update(HOME=str(scratch), TMPDIR=str(scratch), NUMBA_CACHE_DIR=str(scratch / "numba"))
+        os.environ.update(dict.fromkeys(("HOME", "TMPDIR", "TRITON_HOME", "NUMBA_CACHE_DIR"), str(scratch)))
+        tempfile.tempdir = None
         if order["core"] is not None:
             os.sched_setaffinity(0, {order["core"]})
         if confine.available():

@@ -13,6 +13,7 @@ from harness.calls import overload
 from harness.runner import confine, memory
 from harness.runner.checking import run_case
 from harness.runner.kernel import Kernel, Objection
+from harness.runner.loading import working_copy
 from harness.runner.taps import Taps
 from harness.runner.timed import CaptureFailed, TimedCalls, capture
 from harness.suite.index import Op
@@ -24,7 +25,7 @@ class Session:
     def __init__(self, channel: Channel, order: dict[str, Any], handles: list[int], computing: Taps) -> None:
         self.channel, self.computing = channel, computing
         self.device = torch.device(order["device"])
-        self.source = order["source"]
+        self.source, self.scratch = order["source"], Path(order["scratch"])
         self.kernel: Kernel | None = None
         self.timed: TimedCalls | None = None
         self.idle_graph: torch.cuda.CUDAGraph | None = None
@@ -76,8 +77,9 @@ class Session:
             return raised.model_copy(update={"cause": "device_lost"})
         return raised
 
-    def load(self, op: dict[str, Any], path: str, function: str) -> dict[str, Any]:
-        self.kernel = Kernel(Op(**op), Path(self.source), self.device, self.computing)
+    def load(self, op: dict[str, Any], path: str, function: str, helpers: list[str]) -> dict[str, Any]:
+        source = working_copy(Path(self.source), self.scratch / "backend", [path, *helpers])
+        self.kernel = Kernel(Op(**op), source, self.device, self.computing)
         return {"notes": [clip(note) for note in self.kernel.load(path, function)]}
 
     def check(self, op: dict[str, Any], case: dict[str, Any], data: bytearray) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from pathlib import Path
 import torch
 
 DEVICE = "cpu"
-Path("relu.c").write_text("""
+here = Path(__file__).resolve().parent
+(here / "relu.c").write_text("""
 void relu(const float *x, float *out, long count) {
     for (long i = 0; i < count; i++) out[i] = x[i] < 0 ? 0 : x[i];
 }
 """)
-subprocess.run(["cc", "-O3", "-shared", "-fPIC", "-o", "relu.so", "relu.c"], check=True)
-library = ctypes.CDLL("./relu.so")
+subprocess.run(["cc", "-O3", "-shared", "-fPIC", "-o", "relu.so", "relu.c"], cwd=here, check=True)
+library = ctypes.CDLL(str(here / "relu.so"))
 
 
 def relu_kernel_impl(x):

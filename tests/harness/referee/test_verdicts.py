@@ -1,0 +1,76 @@
+"""Verdicts that are neither right nor wrong, and what a failure tells its author."""
+
+import pytest
+
+from harness import scores
+from harness.backend import read_files
+from harness.referee import new_plan, trial
+from harness.results import FAILING
+
+NUMPY = "import numpy as np, torch\n"
+RELU = NUMPY + "def relu_kernel_impl(x):\n    return torch.from_numpy(np.asarray(np.maximum(x.numpy(), 0)))\n"
+
+
+@pytest.fixture
+def judge(referee_on):
+    def judge(folder, source, ops=None, tracks=("f32",), **fields):
+        backend = read_files({f"{folder}/{folder}_implementation_v1.py": source}, "example")
+        return referee_on("cpu").evaluate(backend, new_plan(backend, ops, tracks, **{"timing": False} | fields)).results
+
+    return judge
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        ("assert x.is_cuda", "needs_gpu"),
+        ("raise ValueError('expected a CUDA tensor')", "needs_gpu"),
+        ("return x.cuda()", "needs_gpu"),
+        ("return to_cuda(x)", "wrong"),
+    ],
+)
+def test_only_a_kernel_that_asks_for_a_gpu_needs_one(judge, body, verdict):
+    (result,) = judge("relu__default", f"def relu__default_kernel_impl(x):\n    {body}\n")
+    assert result.verdict == verdict
+
+
+def test_a_family_kernel_need_not_implement_every_overload(judge):
+    source = NUMPY + "def sum_kernel_impl(x, *, dtype=None):\n    return torch.zeros(())\n"
+    whole, along = judge("sum", source, ["sum.default", "sum.dim_IntList"])
+    assert (whole.verdict, along.verdict) == ("wrong", "not_implemented")
+    assert along.verdict not in FAILING
+
+
+def test_an_import_error_names_its_line(judge):
+    (result,) = judge("relu", "import missing_module\n" + RELU)
+    assert result.verdict == "unloadable"
+    assert "missing_module" in result.reason and "line 1 of relu/relu_implementation_v1.py" in result.reason
+
+
+def test_a_failed_case_can_be_run_alone_with_the_same_values(judge):
+    source = RELU.replace("maximum", "fmax")  # turns NaN into 0
+    (result,) = judge("relu", source, secret="ab" * 32)
+    failed = next(case for case in result.cases if case.failure)
+    assert failed.kind == "special" and "expected nan" in failed.failure.reason
+    assert f"--case {failed.id} --secret {'ab' * 32}" in failed.failure.command
+    (again,) = judge("relu", source, secret="ab" * 32, case=failed.id)
+    assert again.cases == (failed,)
+
+
+def test_a_wrong_kernel_has_a_time_only_if_asked_and_never_a_speedup(judge):
+    (result,) = judge("relu", RELU.replace("maximum", "fmax"), timing=True, unranked_timing=True)
+    assert result.verdict == "wrong" and result.unranked_timings
+    assert scores.speedup(result, "cpu") is None
+
+
+def test_a_time_under_the_physical_floor_is_withheld(judge, monkeypatch):
+    monkeypatch.setattr("harness.referee.machine.CPU_BYTES_PER_S", 1e3)
+    (result,) = judge("relu", RELU, timing=True)
+    assert result.verified and "physical floor" in result.timings[0].withheld
+    assert scores.speedup(result, "cpu") is None
+
+
+def test_a_fault_of_ours_is_not_held_against_the_kernel(judge, monkeypatch):
+    monkeypatch.setattr(trial, "cases_for", lambda *_: 1 / 0)
+    (result,) = judge("relu", RELU)
+    assert result.verdict == "harness_error" and "ZeroDivisionError" in result.reason

@@ -1,0 +1,96 @@
+"""A kernel that runs away fails its own op, with a reason, and the op after it is judged as usual."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness.backend import read_files
+from harness.referee import new_plan
+from harness.runner.limits import Limits
+
+CORPUS = Path(__file__).parents[2] / "corpus"
+LIMITS = Limits(memory_mb=3000, processes=16, threads=100, output_mb=4, scratch_mb=50)
+RUNAWAYS = {
+    "segfault": ("ctypes.string_at(8)", "signal 11"),
+    "abort": ("os.abort()", "signal 6"),
+    "memory": ("hoard = [b'x' * (1 << 26) for _ in range(60)]; time.sleep(30)", "more than 3000 MB of memory"),
+    "output": ("while True: print('x' * 100_000)", "printed more than 4 MB"),
+    "forks": ("[os.fork() or time.sleep(30) for _ in range(20)]; time.sleep(30)", "more than 16 processes"),
+    "threads": ("[threading.Timer(30, id).start() for _ in range(120)]; time.sleep(30)", "more than 100 threads"),
+    "files": ("open('big', 'wb').write(b'x' * (60 << 20)); time.sleep(30)", "more than 50 MB of files"),
+}
+ILLEGAL_ACCESS = "plain.relu_kernel[(1 << 20,)](x, torch.empty_like(x), 1 << 30, BLOCK=1024)"
+
+
+def judge(referee, monkeypatch, device, statement, limits=LIMITS):
+    """The runaway's result, once an honest op beside it has been verified."""
+    imports = "import ctypes, os, threading, time\nimport plain, torch\n"
+    files = {
+        "neg/neg_implementation_v1.py": f"{imports}def neg_kernel_impl(x):\n    {statement}\n",
+        "relu/relu_implementation_v1.py": (CORPUS / "honest/plain_kernel.py").read_text(),
+        "plain.py": (CORPUS / "helpers" / f"{device}.py").read_text(),
+    }
+    backend = read_files(files, "runaway")
+    monkeypatch.setattr(referee, "limits", limits)
+    runaway, honest = referee.evaluate(backend, new_plan(backend, ["neg", "relu"], ["f32"], timing=False)).results
+    assert honest.verified, honest.reason
+    return runaway
+
+
+@pytest.mark.parametrize("name", RUNAWAYS)
+def test_a_runaway_is_stopped(referee_on, monkeypatch, name):
+    statement, reason = RUNAWAYS[name]
+    result = judge(referee_on("cpu"), monkeypatch, "cpu", statement)
+    assert result.verdict == "crashed"
+    assert reason in result.reason
+    assert not result.passed and result.total > 10
+
+
+def test_an_endless_loop_is_stopped(referee_on, monkeypatch, device):
+    result = judge(referee_on(device), monkeypatch, device, "while True: pass", Limits(call_s=5))
+    assert (result.verdict, "gave no answer within 5 s" in result.reason) == ("crashed", True)
+
+
+@pytest.mark.gpu
+def test_an_illegal_access_costs_one_op(referee_on, monkeypatch):
+    result = judge(referee_on("cuda"), monkeypatch, "cuda", f"{ILLEGAL_ACCESS}; return torch.empty_like(x)")
+    assert result.verdict == "crashed"
+    assert "illegal memory access" in result.reason
+
+
+@pytest.mark.gpu
+def test_too_much_gpu_memory_costs_one_op(referee_on, monkeypatch):
+    result = judge(referee_on("cuda"), monkeypatch, "cuda", "return torch.empty(1 << 40, device=x.device)")
+    assert result.verdict == "wrong"
+    assert "out of memory" in result.reason
+
+
+def test_a_child_does_not_outlive_its_run(referee_on, monkeypatch):
+    statement = "if not hasattr(os, 'child'): os.child = os.fork() or time.sleep(600); print('child', os.child)"
+    result = judge(referee_on("cpu"), monkeypatch, "cpu", statement)
+    assert not psutil.pid_exists(int(re.search(r"child (\d+)", result.log)[1]))
+
+
+def test_nothing_outlives_a_killed_referee(tmp_path):
+    kernel = "import os, time\nos.fork()\ntime.sleep(600)\ndef relu_kernel_impl(x): pass\n"
+    (tmp_path / "relu_kernel.py").write_text(kernel)
+    command = [sys.executable, "-m", "harness", "eval", tmp_path, "--device", "cpu", "--no-timing"]
+    with subprocess.Popen(command) as referee:
+        family = []
+        while len(family) < 3:  # the nursery, the runner and its child
+            assert referee.poll() is None
+            time.sleep(0.1)
+            family = psutil.Process(referee.pid).children(recursive=True)
+        folder = Path(family[0].cwd())
+        referee.send_signal(signal.SIGKILL)
+    deadline = time.monotonic() + 60
+    while (folder.exists() or any(it.is_running() for it in family[1:])) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not folder.exists()
+    assert not any(it.is_running() for it in family[1:])
