@@ -216,6 +216,8 @@ TEMPLATES = [
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [BASE_DIR / "static"]
 WHITENOISE_USE_FINDERS = True
+STATIC_ROOT = DATA_DIR / "static"  # for whoever prefers their proxy to serve them
+STATIC_ROOT.mkdir(exist_ok=True)
 
 TIME_ZONE = "UTC"
 USE_I18N = False

@@ -83,7 +83,7 @@ class Backend(models.Model):
 
     owner = models.ForeignKey("User", models.PROTECT, related_name="backends")
     name = models.CharField(max_length=80)
-    slug = models.CharField(max_length=100)
+    slug = models.CharField(max_length=100, db_index=True)
     hash = models.CharField(max_length=64, db_index=True)
     licence = models.CharField(max_length=40)
     uploaded = models.DateTimeField(default=timezone.now)

@@ -1,7 +1,8 @@
+import zlib
 from collections import Counter
 from typing import Any
 
-from django.http import Http404, HttpRequest
+from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.views.decorators.http import require_safe
 from django.views.decorators.vary import vary_on_headers
@@ -53,16 +54,21 @@ def verdict_grid(run: Run, number: int) -> Page[Any]:
 
 @require_safe
 @with_inline_styles
-@vary_on_headers("HX-Request")
+@vary_on_headers("HX-Request", "X-Seen")
 def run(request: HttpRequest, pk: int) -> HttpResponseBase:
     run = runs.readable_run(request.user, pk)
     if request.headers.get("HX-Request") and not run.is_active:
         return HttpResponseClientRefresh()
+    now = progress.of(run)
+    seen = str(zlib.crc32(f"{run.status} {now!r}".encode()))
+    if request.headers.get("X-Seen") == seen:  # nothing new, so the reader keeps their selection and scroll position
+        return HttpResponse(status=204)
     figures, near_misses = runs.figures(run), runs.near_misses(run)
     failing = [result.counted(run.board.kind) for result in runs.failing(run)[:FAILURES_SHOWN]]
     context = {
         "run": run,
-        "progress": progress.of(run),
+        "progress": now,
+        "seen": seen,
         "figures": figures,
         "verdicts": Counter(run.results.values_list("verdict", flat=True)).most_common(),
         "page": verdict_grid(run, read_query(request, Paged).page),

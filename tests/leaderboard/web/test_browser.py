@@ -32,7 +32,7 @@ def {name}_kernel_impl(x):
 BACKEND = {
     "generated_kernels/abs/abs_implementation_v1.py": KERNEL.format(name="abs", call="abs(x.numpy()", pause=0),
     # Wrong for NaN alone. It is also slow to load, so that the page is seen between two ops.
-    "generated_kernels/relu/relu_implementation_v1.py": KERNEL.format(name="relu", call="fmax(x.numpy(), 0", pause=5),
+    "generated_kernels/relu/relu_implementation_v1.py": KERNEL.format(name="relu", call="fmax(x.numpy(), 0", pause=2.5),
     "generated_kernels/backend.toml": 'tracks = ["f32"]',
     "generated_kernels/notes.md": "not for the public",
 }
@@ -48,7 +48,7 @@ def browser():
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        expect.set_options(timeout=120_000)
+        expect.set_options(timeout=30_000)
         yield browser
 
 
@@ -57,9 +57,8 @@ def drop(page, files):
 
 
 def test_from_a_zip_to_a_ranking_its_source_and_its_artifact(browser, tmp_path):
-    with Stack(tmp_path, worker=True) as site:
+    with Stack(tmp_path, worker=True, OPBOARD_BATCH_OPS="1") as site:
         page, faults = browser.new_page(), []
-        page.set_default_timeout(120_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith(site.url) or faults.append(request.url))
@@ -84,8 +83,8 @@ def test_from_a_zip_to_a_ranking_its_source_and_its_artifact(browser, tmp_path):
             )
         finally:
             publisher.resume()
-        expect(page.locator("#progress")).to_contain_text(re.compile(r"running\s+1 of 2 ops"))
-        expect(page.locator("#progress")).to_contain_text(re.compile(r"done\s+2 of 2 ops"))
+        expect(page.locator("#progress")).to_contain_text(re.compile(r"running\s+1 of 2 ops"), timeout=180_000)
+        expect(page.locator("#progress")).to_contain_text(re.compile(r"done\s+2 of 2 ops"), timeout=180_000)
         run_url = page.url
         (scores,) = site.client.get("/runs/1")["scores"]
         assert 0.5 < scores["pass_rate"] < 1
@@ -111,7 +110,7 @@ def test_from_a_zip_to_a_ranking_its_source_and_its_artifact(browser, tmp_path):
         page.locator("#verdicts").get_by_role("link", name="abs.default").click()
         expect(page.locator(".chart .barlayer .point").first).to_be_attached()
         page.locator("#ranking").get_by_role("link", name="\u00d7").click()
-        expect(page.locator("#source .k").first).to_have_text("def")
+        expect(page.locator("#source .nf")).to_have_text("abs_kernel_impl")
         expect(page.locator("#timings")).to_contain_text("device")
 
         background = "getComputedStyle(document.body).backgroundColor"
@@ -125,3 +124,5 @@ def test_from_a_zip_to_a_ranking_its_source_and_its_artifact(browser, tmp_path):
             page.goto(address)
             assert page.evaluate("document.documentElement.scrollWidth") == 360, address
         assert faults == []
+        web = site.child("gunicorn")
+        assert not [one for process in web.children() for one in process.memory_maps() if "libtorch" in one.path]

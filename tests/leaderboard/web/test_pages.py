@@ -122,12 +122,15 @@ def test_the_number_of_queries_does_not_grow(world):
 
 def test_a_run_shows_its_place_then_its_progress_then_reloads(world, client):
     _, run = world.submit(), world.submit(owner=world.stranger)
-    assert "Number 2 in the queue" in client.get(f"/runs/{run.pk}/").text
+    page = client.get(f"/runs/{run.pk}/").text
+    assert "Number 2 in the queue" in page
+    headers = {"HX-Request": "true", **json.loads(re.search("hx-headers='(.*?)'", page)[1])}
+    assert client.get(f"/runs/{run.pk}/", headers=headers).status_code == 204
     run.start()
     run.add_results([toy_result(EXP)])
-    assert "1 of 2 ops" in client.get(f"/runs/{run.pk}/", headers={"HX-Request": "true"}).text
+    assert "1 of 2 ops" in client.get(f"/runs/{run.pk}/", headers=headers).text
     world.finish(run)
-    assert client.get(f"/runs/{run.pk}/", headers={"HX-Request": "true"})["HX-Refresh"] == "true"
+    assert client.get(f"/runs/{run.pk}/", headers=headers)["HX-Refresh"] == "true"
 
 
 def test_near_misses_fail_one_kind_of_case(world, client):

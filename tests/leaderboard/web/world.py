@@ -68,7 +68,8 @@ class World:
 
         def result(op):
             outcome = relu if op == RELU else rest
-            return toy_result(op, **{"verdict" if isinstance(outcome, str) else "speedup": outcome})
+            path = run.backend.kernels.get(op=op).path
+            return toy_result(op, kernel=path, **{"verdict" if isinstance(outcome, str) else "speedup": outcome})
 
         run.refresh_from_db()
         record = toy_run(backend(), results or list(map(result, run.ops)), toy_environment(run.board.device))
