@@ -65,8 +65,9 @@ class ResultDetail(ResultRow):
 
 def detail(request: HttpRequest, run: Run) -> RunDetail:
     row = runs.run_list(Run.objects.filter(pk=run.pk)).page().rows[0]
+    row.status = run.status  # read before its progress and scores, so that they are never behind it
     return RunDetail(
-        **dict(row) | {"status": run.status},  # of the same moment as its progress
+        **dict(row),
         **dict(progress.of(run)),
         url=site_url(request) + run.get_absolute_url(),
         parent=run.parent_id,

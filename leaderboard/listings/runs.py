@@ -15,6 +15,8 @@ from leaderboard.listings.boards import Figures
 from leaderboard.listings.results import ResultRow
 from leaderboard.models import Result, Run, Standing, User
 
+Winner = Literal["a", "b", "tie"]
+
 
 def readable_run(user: Any, pk: int) -> Run:
     """A run that is hidden from this user looks like one that does not exist."""
@@ -155,8 +157,13 @@ class ComparisonRow(BaseModel):
     a_speedup: float | None
     b_speedup: float | None
     b_over_a: float | None
-    faster: Literal["a", "b", "tie"] | None
+    faster: Winner | None
     same_kernel: bool
+
+
+def winner(a: scores.Speedup, b: scores.Speedup) -> Winner:
+    a_rank, b_rank = scores.ranks([a, b])
+    return "tie" if a_rank == b_rank else "a" if a_rank < b_rank else "b"
 
 
 def shared_track(a: Run, b: Run) -> Track:
@@ -174,8 +181,7 @@ def comparison(a: Run, b: Run, track: Track) -> Listing[ComparisonRow]:
         (a_verdict, a_code, a_timed), (b_verdict, b_code, b_timed) = (s.get(op, (None, None, None)) for s in sides)
         ratio, faster = None, None
         if a_timed and b_timed and a.board_id == b.board_id:
-            ratio = b_timed.value / a_timed.value
-            faster = {(1, 2): "a", (2, 1): "b"}.get(tuple(scores.ranks([a_timed, b_timed])), "tie")  # type: ignore[arg-type]
+            ratio, faster = b_timed.value / a_timed.value, winner(a_timed, b_timed)
         return ComparisonRow(
             op=op,
             a_verdict=a_verdict,

@@ -5,8 +5,9 @@ from typing import ClassVar
 from django.db import models
 from django.utils import timezone
 
-from harness import results
 from harness.errors import InputError
+from harness.results import PROTOCOL_VERSION, DeviceType
+from harness.results import Board as BoardRecord
 from harness.suite.index import Suite, load_suite
 from leaderboard import text
 
@@ -24,7 +25,7 @@ def stored_suite(suite_hash: str) -> Suite:
 
 
 class BoardManager(models.Manager["Board"]):
-    def for_record(self, record: results.Board, suite: Suite | None = None) -> "Board":
+    def for_record(self, record: BoardRecord, suite: Suite | None = None) -> "Board":
         """`suite` is needed only where the record's is neither installed nor stored."""
         key = hashlib.sha256(record.model_dump_json().encode()).hexdigest()
         if board := self.filter(key=key).first():
@@ -60,15 +61,15 @@ class Board(models.Model):
 
     @property
     def edition(self) -> str:
-        protocol = f", protocol {self.protocol_version}" if self.protocol_version != results.PROTOCOL_VERSION else ""
+        protocol = f", protocol {self.protocol_version}" if self.protocol_version != PROTOCOL_VERSION else ""
         return f"suite {self.suite_version}, torch {self.torch_minor}{protocol}"
 
     @property
-    def record(self) -> results.Board:
-        return results.Board(**{name: getattr(self, name) for name in results.Board.model_fields})
+    def record(self) -> BoardRecord:
+        return BoardRecord(**{name: getattr(self, name) for name in BoardRecord.model_fields})
 
     @property
-    def kind(self) -> results.DeviceType:
+    def kind(self) -> DeviceType:
         return "cuda" if self.device_type == "cuda" else "cpu"
 
     @property
@@ -78,4 +79,4 @@ class Board(models.Model):
     @property
     def is_current(self) -> bool:
         """Whether this version of OpBoard can judge a run for it."""
-        return (self.suite_hash, self.protocol_version) == (load_suite().hash, results.PROTOCOL_VERSION)
+        return (self.suite_hash, self.protocol_version) == (load_suite().hash, PROTOCOL_VERSION)

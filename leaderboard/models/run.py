@@ -7,9 +7,11 @@ from django.db import models, transaction
 from django.urls import reverse
 from django.utils import timezone
 
-from harness import results, scores
+from harness import scores
 from harness.backend import Backend as Source
 from harness.errors import InputError
+from harness.results import TRACKS, Environment, OpResult
+from harness.results import Run as RunRecord
 from harness.suite.index import Suite
 from leaderboard import ranking, text
 from leaderboard.models.backend import Backend, save_zip
@@ -19,6 +21,7 @@ from leaderboard.models.standing import Standing
 from leaderboard.models.user import User
 
 ACTIVE = ("queued", "running")
+STATUSES = (*ACTIVE, "done", "failed", "cancelled")
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -56,11 +59,11 @@ class RunQuerySet(models.QuerySet["Run"]):
                 backend=Backend.objects.store(owner.pk, source, name or source.name, licence),
                 private=private,
                 ops=list(source.kernels),
-                tracks=list(source.meta.tracks or results.TRACKS),
+                tracks=list(source.meta.tracks or TRACKS),
             )
 
     def import_artifact(
-        self, record: results.Run, source: Source, artifact: bytes, shipped: bool = False, suite: Suite | None = None
+        self, record: RunRecord, source: Source, artifact: bytes, shipped: bool = False, suite: Suite | None = None
     ) -> "Run":
         """For operators only. A later artifact that covers the ops held above 2x is their second run."""
         if record.plan.case or record.plan.shapes:
@@ -93,8 +96,6 @@ class RunQuerySet(models.QuerySet["Run"]):
 class Run(models.Model):
     """One evaluation of one backend. Its status says how far it got; only its results have verdicts."""
 
-    Status = models.TextChoices("Status", [(name.upper(), name) for name in (*ACTIVE, "done", "failed", "cancelled")])
-
     owner = models.ForeignKey(User, models.PROTECT, related_name="runs")
     board = models.ForeignKey(Board, models.PROTECT, related_name="runs")
     backend = models.ForeignKey(Backend, models.PROTECT, related_name="runs")
@@ -105,7 +106,7 @@ class Run(models.Model):
     background = models.BooleanField(default=False)  # goes behind uploads
     shipped = models.BooleanField(default=False)
 
-    status = models.CharField(max_length=10, choices=Status.choices, default="queued")
+    status = models.CharField(max_length=10, choices=[(name, name) for name in STATUSES], default="queued")
     reason = models.TextField(blank=True)  # why it failed, or why it waits
     created = models.DateTimeField(default=timezone.now)
     started = models.DateTimeField(null=True)
@@ -151,14 +152,14 @@ class Run(models.Model):
 
     # While it is judged
 
-    def start(self, environment: results.Environment | None = None) -> bool:
+    def start(self, environment: Environment | None = None) -> bool:
         known = {"environment": plain(environment), "confined": environment.confined} if environment else {}
         return self._move(status="running", reason="", started=self.started or timezone.now(), **known)
 
     def charge(self, seconds: float) -> None:
         self._row().update(seconds=models.F("seconds") + seconds, last_active=timezone.now())
 
-    def add_results(self, records: Iterable[results.OpResult]) -> bool:
+    def add_results(self, records: Iterable[OpResult]) -> bool:
         """Results as they arrive. One that is already here is ignored."""
         with transaction.atomic():
             if not self._move():
@@ -169,7 +170,7 @@ class Run(models.Model):
     def clear_results(self) -> None:
         self.results.filter(run__status__in=ACTIVE).delete()
 
-    def records(self) -> list[results.OpResult]:
+    def records(self) -> list[OpResult]:
         return [row.record for row in Evidence.objects.filter(result__run=self).order_by("pk")]
 
     def pending_ops(self) -> list[str]:
@@ -183,7 +184,7 @@ class Run(models.Model):
     def cancel(self) -> bool:
         return self._move(status="cancelled", reason="", finished=timezone.now())
 
-    def publish(self, record: results.Run, artifact: bytes, finished: datetime | None = None) -> bool:
+    def publish(self, record: RunRecord, artifact: bytes, finished: datetime | None = None) -> bool:
         """False, with nothing changed, if the run has already ended."""
         if (record.backend_hash, record.environment.board) != (self.backend.hash, self.board.record):
             raise InputError("these results are for another source or another board")
@@ -278,7 +279,7 @@ class Run(models.Model):
         inherited = {name: getattr(self, name) for name in ("owner", "backend", "private", "withdrawn", "disqualified")}
         return Run.objects.create(parent=self, **inherited, **fields)
 
-    def _store(self, records: Iterable[results.OpResult]) -> None:
+    def _store(self, records: Iterable[OpResult]) -> None:
         known = set(self.results.values_list("op", "track"))
         fresh = {(record.op, record.track): record for record in records if (record.op, record.track) not in known}
         kernels = dict(self.backend.kernels.filter(op__in={op for op, _ in fresh}).values_list("op", "pk"))
@@ -306,11 +307,11 @@ class Run(models.Model):
     def _summarise(self) -> None:
         rows = list(self.results.all())
         self.standings.all().delete()
-        for track in results.TRACKS:
+        for track in TRACKS:
             summary = scores.summarise((row.entry for row in rows if row.track == track), self.board.suite, track)
             if summary.judged:
                 Standing(run=self, board=self.board, track=track, model=self.backend.model).take(summary).save()
 
 
-def plain(environment: results.Environment) -> dict[str, Any]:
+def plain(environment: Environment) -> dict[str, Any]:
     return environment.model_dump(mode="json")

@@ -1,5 +1,6 @@
 """What the pages share."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 from csp.constants import UNSAFE_INLINE
@@ -21,7 +22,7 @@ Q = TypeVar("Q", bound=BaseModel)
 PageNumber = Annotated[int, Field(ge=1, le=LAST_PAGE)]
 
 # Plotly and the API's docs write their own styles into the page. Scripts stay as strict as everywhere else.
-with_inline_styles = csp_update({"style-src": [UNSAFE_INLINE]})
+with_inline_styles: Callable[[Any], Any] = csp_update({"style-src": [UNSAFE_INLINE]})
 
 
 class SignedIn(HttpRequest):
