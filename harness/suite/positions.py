@@ -61,7 +61,7 @@ def add_positions(op: Op, arguments: dict[str, Any], timed: bool) -> None:
         given["targets"]["values"] = integers(int(blank == 0), classes - (blank != 0)) | {"strict": True}
     elif stem == "repeat_interleave":
         total, count = arguments["output_size"], numel(given["repeats"])
-        if total is not None and total % count:
+        if total is not None and (not count or total % count):
             raise InputError("repeats that add up to output_size cannot be drawn")
         repeats = integers(0, 4) if total is None else integers(total // count, total // count + 1)
         given["repeats"]["values"] = repeats | {"strict": True}

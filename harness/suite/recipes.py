@@ -31,6 +31,8 @@ POSITIVE = uniform(0.05, 8)
 NONZERO = uniform(0.25, 4, signed=True)
 PROBABILITY = uniform(0.02, 0.98)
 FEW = integers(-2, 3)  # so that equal elements and zeros are common
+LOSS_SCALE = uniform(1024, 4096)  # as in float16 training, where the gradient of a mean would otherwise underflow
+MEAN = 1  # a loss's `reduction`
 # A strict recipe is one that edge cases may not leave: outside it, eager asserts or its answer is undefined.
 STRICT = {"strict": True}
 
@@ -168,7 +170,10 @@ def _float_recipe(op: Op, name: str, layout: Layout, arguments: dict[str, Any]) 
     if is_float(layout) and _becomes_integer(op, name, arguments):
         return uniform(0 if "uint8" in json.dumps(arguments) else -100, 100) | STRICT
     if op.stem in COMPARISONS and isinstance(other, int | float) and abs(other) <= 100:
-        return integers(round(other) - 2, round(other) + 3) if op.stem in ("eq", "ne") else normal(other, 1)
+        if op.stem not in ("eq", "ne"):
+            return normal(other, 1)
+        near = integers(round(other) - 2, round(other) + 3)
+        return near | {"stray": other, "chance": 0.2} if other % 1 and is_float(layout) else near
     if op.stem == "pow" and name == "self":
         return NONZERO if isinstance(exponent, int | float) and exponent % 1 == 0 else uniform(0.1, 4)
     if op.stem in ("prod", "cumprod") or arguments.get("reduce") in ("prod", "multiply"):
@@ -212,6 +217,8 @@ def _reduced(layout: Layout, arguments: dict[str, Any]) -> int:
 def _vary(op: Op, case: Case, arguments: dict[str, Any]) -> None:
     """Give each round of timed calls a mean and a scale of its own, small enough that no sum overflows float16."""
     wanted = case.layouts()
+    if op.backward and arguments.get("reduction") == MEAN and wanted[0]["dtype"] == "float16":
+        wanted[0]["values"] = dict(LOSS_SCALE)
     terms, factors = 1, 1
     if op.stem in PRODUCTS:
         terms, factors = wanted[-2]["shape"][-1], 2

@@ -154,7 +154,7 @@ def _forward(forward: dict[str, Any], tensors: Sequence[Any], source: Source, de
 def _tensor(layout: Layout, source: Source, device: torch.device) -> torch.Tensor:
     storage = torch.empty((1, storage_size(layout)), dtype=getattr(torch, layout["dtype"]), device=source.device)
     _fill(storage, layout, source)
-    return _view(storage.to(device), layout).detach()
+    return _view(storage.to(device, non_blocking=True), layout).detach()
 
 
 def _view(row: torch.Tensor, layout: Layout) -> torch.Tensor:

@@ -1,11 +1,14 @@
 """From traced calls to the finished suite."""
 
+import multiprocessing
 import warnings
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from harness import precision
 from harness.results import TRACKS, Track
 from harness.suite.build import sketches as generated
 from harness.suite.build.admission import cases_on, unrefused_cheats
@@ -31,25 +34,29 @@ class Built(NamedTuple):
     left_out: dict[str, str]
 
 
-def build_suite(folder: Path, report: Report) -> Suite:
+def build_suite(folder: Path, report: Report, jobs: int) -> Suite:
     ops = aten_ops()
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), precision.pinned():
         report("tracing OpInfo")
         sketches = collect_sketches(ops)
-        built = [build_op(ops[name], ops.values(), found, report) for name, found in sketches.items()]
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
+            pending = [
+                pool.submit(build_op, ops[name], [op for op in ops.values() if op.functional == name], found, report)
+                for name, found in sketches.items()
+            ]
+        built = [future.result() for future in pending]
     suite, cases = assemble(ops, built, folder)
     write_suite(folder, suite, cases)
     return suite
 
 
-def collect_sketches(ops: dict[str, Op], opinfo: bool = True) -> dict[str, list[Case]]:
+def collect_sketches(ops: dict[str, Op]) -> dict[str, list[Case]]:
     """The sketches of every functional op that its schema does not rule out."""
     wanted = [op for op in ops.values() if op.name == op.functional and not exclusion(op)]
     harvest = Harvest(ops, {op.name for op in wanted})
     for function, args in examples():
         harvest.trace(partial(function, *args), args)
-    if opinfo:
-        harvest.trace_opinfo()
+    harvest.trace_opinfo()
     traced = {op.name: list(harvest.sketches[op.name].values()) for op in wanted}
     for op in wanted:
         if not (op.backward or op.family.startswith("_foreach") or generated.is_elementwise(op)):

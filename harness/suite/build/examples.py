@@ -44,6 +44,9 @@ def _rows() -> Iterator[Example]:
             yield op, (x, dim)
         for op in (torch.sum, torch.mean, torch.max, torch.min, torch.argmax, aten.count_nonzero.default):
             yield op, (x,)
+        for op in (torch.cummax, torch.cummin, torch.logcumsumexp, torch.median, torch.nanmedian):
+            yield op, (x, dim)
+        yield torch.kthvalue, (x, 5, dim)
         yield torch.topk, (x, 7, dim)
         yield torch.topk, (x, 5, dim, False, False)
         yield aten.count_nonzero.default, (x, dim)
@@ -107,6 +110,7 @@ def _images() -> Iterator[Example]:
         yield F.fold, (floats(n, c * 4, (h - 1) * (w - 1)), (h, w), 2)
         yield F.fold, (floats(n, c * 9, ((h + 1) // 2) * ((w + 1) // 2)), (h, w), 3, 1, 1, 2)
         yield partial(F.grid_sample, align_corners=False), (x, floats(n, 9, 11, 2))
+        yield F.affine_grid, (floats(n, 2, 3), (n, c, h, w), n > 1)
         for reduction, weight in product((0, 1, 2), (None, torch.ones(c))):
             yield aten.nll_loss2d_forward, (x, indices(n, h, w), weight, reduction, -100)
 
@@ -153,6 +157,8 @@ def _others() -> Iterator[Example]:
         yield aten.masked_fill.Scalar, (x, mask(*shape), -torch.inf)
         yield aten.masked_fill.Tensor, (x, mask(*shape), floats())
         yield aten.index_fill.int_Tensor, (x, 0, indices(3), floats())
+        yield aten.__lshift__.Tensor, (indices(*shape), indices(*shape))
+        yield aten.__rshift__.Tensor, (indices(*shape), indices(*shape))
         yield aten.all.dims, (x, [0])
         yield aten.any.dims, (x, [-1], True)
         yield aten._unique, (detached, True, len(shape) > 1)

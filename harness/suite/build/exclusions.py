@@ -15,10 +15,10 @@ BY_NAME = {
     r"(_unsafe_view|unsafe_split.*|_reshape_copy|resize.*|_resize.*|set|lift.*|as_strided_scatter)": VIEW,
     r"(_philox.*|fractional_max_pool.*|rrelu.*|_standard_gamma_grad|_dirichlet_grad)": "it belongs to a random op",
     r".*(sparse|_coo|_csr|coalesce|nested|jagged|padded|_spdiags|segment_reduce).*": "it is for sparse or ragged data",
-    r".*(quant|int4|int8|_scaled_mm|_fused_moving).*": "it is for quantised data",
+    r".*(quant|int4|int8|_int_mm|_scaled_mm|_fused_moving).*": "it is for quantised data",
     r"(_fft.*|complex|polar|_conj.*|linalg_eig|_linalg_eigvals)": "it is for complex numbers, which have no track",
     r"(.*mkldnn.*|.*nnpack.*|.*slow_conv.*|.*overrideable.*|.*_cpu.*|_convolution|conv_tbc|native_channel_shuffle"
-    r"|_grouped_mm|_stack|_cholesky_solve_helper|_logcumsumexp|_aminmax|batch_norm_backward)": (
+    r"|_grouped_mm|_trilinear|_stack|_cholesky_solve_helper|_logcumsumexp|_aminmax|batch_norm_backward)": (
         "it is one library's or device's route to another op"
     ),
     r"(_test.*|_foobar|.*assert.*|_is_a(ll|ny)_true|_functional_sym.*|_amp.*|hash_tensor|.*_jvp)": (

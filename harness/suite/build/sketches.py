@@ -202,6 +202,8 @@ def trace_resized(harvest: Harvest, op: Op, sketches: list[Case]) -> None:
 
 
 def _has_small_results(sketch: Case) -> bool:
+    if sketch.op.startswith("multilabel") and max(sketch.layouts()[0]["shape"][-1:], default=0) > 200:
+        return False  # its work grows with the square of the classes
     meta = torch.device("meta")
     call = decode_call(
         sketch.args, sketch.kwargs, lambda t: torch.empty(t["shape"], dtype=getattr(torch, t["dtype"]), device=meta), meta

@@ -1,0 +1,32 @@
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.errors import InputError
+from harness.suite.index import DATA
+
+
+def command(
+    out: Annotated[
+        Path, typer.Option(help="The folder to write; by default the installed suite.", show_default=False)
+    ] = DATA,
+    jobs: Annotated[int | None, typer.Option(help="Processes; by default one a core.", min=1)] = None,
+) -> None:
+    """Build the suite from OpInfo, the edge cases and the timed shapes. Any change raises its version."""
+    if not importlib.util.find_spec("expecttest"):
+        raise InputError("PyTorch's OpInfo needs expecttest: pip install expecttest")
+    if out.exists() and not (out.is_dir() and ((out / "index.json").exists() or not any(out.iterdir()))):
+        raise InputError(f"{out} is neither a suite nor an empty folder")
+
+    from harness.suite.build.builder import build_suite
+
+    suite = build_suite(out, report, jobs or len(os.sched_getaffinity(0)))
+    print(f"Suite {suite.version} ({suite.hash[:12]}): {len(suite.ops):,} overloads in {out}")
+
+
+def report(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
