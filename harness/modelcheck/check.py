@@ -58,7 +58,7 @@ class Training:
 
     def __init__(self, size: Size, device: str, dtype: torch.dtype, steps: int) -> None:
         self.size, self.dtype = size, dtype
-        with torch.random.fork_rng(), torch.device(device):
+        with torch.random.fork_rng([torch.cuda.current_device()] if device == "cuda" else []), torch.device(device):
             torch.manual_seed(0)
             self.model = GPT(size).to(dtype)
         self.data = [(tokens.to(device), targets.to(device)) for tokens, targets in batches(size, steps)]
