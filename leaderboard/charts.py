@@ -78,7 +78,9 @@ def fast_p_curves(rows: Sequence[BackendRow]) -> Figure | None:
         }
         for row in [row for row in rows if row.geomean][:MOST_CURVES]
     ]
-    x = axis("Speedup p", TIMES, tickvals=scores.FAST_P, tickformat=".1f")
+    x = axis(
+        "Speedup p", TIMES, tickvals=scores.FAST_P, ticktext=[f"{p:g}\N{MULTIPLICATION SIGN}" for p in scores.FAST_P]
+    )
     return figure(data, x, axis("Ops faster than p", PERCENT, hoverformat=".1%"), eager="x") if data else None
 
 

@@ -105,9 +105,12 @@ def diff_kind(line: str) -> str:
 @register.simple_tag
 def verdict_link(row: Any) -> SafeString:
     """A cell of a run's verdicts. Its id keeps the keyboard's focus while the table is refreshed."""
-    detail = (
-        times(row.speedup) if row.speedup else "held" if row.held else f"{row.passed}/{row.total}" if row.total else ""
-    )
+    if row.speedup or row.held:
+        detail = "held" if row.held else times(row.speedup)
+    elif row.verdict == "wrong" and 0 < row.passed == row.total:
+        detail = "when timed"
+    else:
+        detail = f"{row.passed}/{row.total}" if row.total else ""
     address = reverse("result", args=[row.run, row.op, row.track])
     link = '<a id="{}-{}" href="{}" title="{}">{} {}</a>'
     return format_html(link, row.op, row.track, address, row.reason, state(row.verdict), detail)
