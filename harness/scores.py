@@ -56,35 +56,39 @@ class Summary(NamedTuple):
     judged: int
 
 
-def typical(rounds: Sequence[float]) -> float:
-    """The lower quartile: a disturbance only ever adds time, and the fastest round may be luck."""
-    return sorted(rounds)[len(rounds) // 4]
+def typical(rounds: Sequence[float], device: DeviceType = "cuda") -> float:
+    """A disturbance only ever adds time. A GPU's rounds give their lower quartile, since the fastest may be luck;
+    on a shared CPU most rounds can be disturbed, so the fastest counts."""
+    return sorted(rounds)[len(rounds) // 4 if device == "cuda" else 0]
+
+
+def error_us(rounds: Sequence[float], device: DeviceType) -> float:
+    """The standard error of `typical`."""
+    if device == "cpu":
+        return (sorted(rounds)[:3][-1] - min(rounds)) / 2
+    middle = statistics.median(rounds)
+    deviation = 1.4826 * statistics.median(abs(took - middle) for took in rounds)
+    return 1.36 * deviation / math.sqrt(len(rounds))  # 1.36: a quartile is that much less certain than a mean
 
 
 def times(timing: Timing, device: DeviceType) -> Times:
     credit = CREDITED_DRIFT[device] * max(timing.eager_before_us - timing.idle_before_us, 0)
-    idle = min(typical(timing.idle_rounds_us), timing.idle_before_us + credit)
-    eager = min(typical(timing.eager_rounds_us), timing.eager_before_us + credit)
+    idle = min(typical(timing.idle_rounds_us, device), timing.idle_before_us + credit)
+    eager = min(typical(timing.eager_rounds_us, device), timing.eager_before_us + credit)
     return Times(
         max((eager - idle) / timing.eager_calls, SHORTEST_US),
-        max((typical(timing.kernel_rounds_us) - idle) / timing.kernel_calls, SHORTEST_US),
+        max((typical(timing.kernel_rounds_us, device) - idle) / timing.kernel_calls, SHORTEST_US),
     )
 
 
 def log_error(timing: Timing, device: DeviceType) -> float:
     """The standard error of a shape's log speedup, from the scatter of its rounds."""
-
-    def error_us(rounds: Sequence[float]) -> float:
-        middle = statistics.median(rounds)
-        deviation = 1.4826 * statistics.median(abs(took - middle) for took in rounds)
-        return 1.36 * deviation / math.sqrt(len(rounds))  # 1.36: a quartile is that much less certain than a mean
-
     eager_us, kernel_us = times(timing, device)
     eager, kernel = eager_us * timing.eager_calls, kernel_us * timing.kernel_calls
     return math.hypot(
-        error_us(timing.eager_rounds_us) / eager,
-        error_us(timing.kernel_rounds_us) / kernel,
-        error_us(timing.idle_rounds_us) * (1 / eager - 1 / kernel),
+        error_us(timing.eager_rounds_us, device) / eager,
+        error_us(timing.kernel_rounds_us, device) / kernel,
+        error_us(timing.idle_rounds_us, device) * (1 / eager - 1 / kernel),
     )
 
 

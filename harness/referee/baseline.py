@@ -143,5 +143,5 @@ def measure_before(stage: Stage, plan: Plan, shape: Shape) -> Shape:
         [eager_round(stage, shape, placement, inputs, random, idle) for idle in (False, True)]
         for _ in range(BASELINE_ROUNDS[stage.device.type])
     ]
-    eager, idle = map(typical, zip(*rounds, strict=True))
+    eager, idle = (typical(side, stage.nursery.device_type) for side in zip(*rounds, strict=True))
     return replace(shape, before_us=(eager, idle))

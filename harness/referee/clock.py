@@ -15,6 +15,7 @@ from harness.wire import Reply
 class Round(NamedTuple):
     took_us: float
     reply: Reply
+    seen: torch.Tensor  # the secret words, as they were when the clock stopped
     early: bool  # outputs were written before the clock started
     late: bool  # or after it stopped
 
@@ -32,7 +33,7 @@ def run_round(runner: Runner, arena: Arena, inputs: torch.Tensor, words: torch.T
     runner.resume()
     ready, _ = runner.ask(Reply, "round", idle=idle)
     if ready != Reply():
-        return Round(0, ready, early=False, late=False)
+        return Round(0, ready, poisoned, early=False, late=False)
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -51,4 +52,4 @@ def run_round(runner: Runner, arena: Arena, inputs: torch.Tensor, words: torch.T
             gc.enable()
     reply = runner.reply()
     runner.pause()
-    return Round(took * 1e6, reply, not torch.equal(before, poisoned), not torch.equal(seen, memory.take(words)))
+    return Round(took * 1e6, reply, seen, not torch.equal(before, poisoned), not torch.equal(seen, memory.take(words)))

@@ -16,6 +16,7 @@ from harness.referee.checking import layout_fault
 from harness.referee.clock import run_round
 from harness.referee.contender import Contender, Ruled
 from harness.referee.placement import Misplaced, Output, Placement
+from harness.referee.sampling import Sample
 from harness.referee.stage import Stage
 from harness.results import DeviceType, Plan, Timing
 from harness.tensors import storage_bytes, synchronize
@@ -121,7 +122,8 @@ class Duel:
             raise self.wrong("the runner was not ready for its round")
         if done.early:
             raise self.wrong("outputs were written before the inputs arrived")
-        fault = 'outputs were still being written after "done"' if done.late else self.fault(random)
+        samples = sampling.samples(outputs, positions, done.seen)
+        fault = 'outputs were still being written after "done"' if done.late else self.fault(samples, random)
         if fault and self.graph and turn == 0:
             # Launches on another stream, such as the default one, run during the capture and are missing from it.
             raise NoGraph(f"a replay of the graph was wrong, as when a launch is not on the current stream: {fault}")
@@ -137,19 +139,29 @@ class Duel:
                 return Output(self.stage.private, layout, tuple(first + slots.step * k for k in range(slots.count)))
         return None
 
-    def fault(self, random: np.random.Generator) -> str | None:
-        """Most calls are settled by being close to eager. The others get the whole rule, which has the last word."""
+    def fault(self, samples: list[Sample], random: np.random.Generator) -> str | None:
+        """Most calls are settled by being close to eager. The others get the whole rule, which has the last word.
+
+        A GPU may still be working for the runner, so the samples must be right too, whatever the arena holds by now.
+        """
         shape, count = self.shape, self.got.count
         if changed := self.changed_input(int(random.integers(count))):
             return changed
-        pairs = zip(shape.screens.items(), shape.judged(self.got), shape.judged(self.expected), strict=True)
-        over = {index: screen.excess(got, expected, count, relative) for (index, (relative, _)), got, expected in pairs}
+        sampled, over = dict(zip(shape.screens, samples, strict=True)), {}
+        for index, got, expected in zip(shape.screens, *map(shape.judged, (self.got, self.expected)), strict=True):
+            relative = shape.screens[index][0]
+            whole = screen.excess(got, expected, count, relative)
+            over[index] = list(map(max, whole, screen.sample_excess(sampled[index], expected, relative)))
         allowed = {index: absolute for index, (_, absolute) in shape.screens.items()}
         for slot in map(int, random.permutation(count)):
             if not (doubtful := [index for index in over if over[index][slot] > allowed[index]]):
                 continue
             answer = Answer(shape.op, shape.slots.call(self.stage.private, slot))
-            if fault := answer.fault([output and output.of(slot) for output in self.got.outputs]):
+            outputs = [
+                output and (sampled[index].laid_over(output, slot) if index in sampled else output.of(slot))
+                for index, output in enumerate(self.got.outputs)
+            ]
+            if fault := answer.fault(outputs):
                 return fault
             for index in doubtful:  # cancellation explains this call, so it may explain as much in the others
                 allowed[index] = max(allowed[index], shape.screens[index][1] + answer.noise(index))
@@ -198,9 +210,9 @@ class Duel:
             return None
         limit = DISTURBED[self.device_type] * (timing.eager_before_us - timing.idle_before_us)
         pairs = (timing.eager_rounds_us, timing.eager_before_us), (timing.idle_rounds_us, timing.idle_before_us)
-        if any(scores.typical(rounds) - before > limit for rounds, before in pairs):
+        if any(scores.typical(rounds, self.device_type) - before > limit for rounds, before in pairs):
             return "eager was slower than before the backend was loaded: something else was using the device"
-        if any(statistics.median(rounds) - scores.typical(rounds) > limit for rounds, _ in pairs):
+        if self.shape.graph and any(statistics.median(rounds) - scores.typical(rounds) > limit for rounds, _ in pairs):
             return "eager's own rounds were unsteady: something else was using the device"
         if held_down := [reason for reason in timing.throttled if reason != "power cap"]:
             return f"the GPU was throttled ({', '.join(held_down)})"

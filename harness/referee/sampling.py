@@ -1,16 +1,30 @@
 """Chooses the secret positions that are read while the clock still runs."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from harness.referee.placement import Output
-from harness.tensors import INTEGERS_OF_SIZE
+from harness.tensors import INTEGERS_OF_SIZE, dtype_of
 
 POSITIONS = 4096  # of each output in a round: work left undone must be under 0.1% to be missed
 CANDIDATES = 16  # looked at for each telling position
 WORD = 8
+
+
+class Sample(NamedTuple):
+    """What one output held when the clock stopped. Both tensors are [calls, n]."""
+
+    positions: torch.Tensor
+    values: torch.Tensor
+
+    def laid_over(self, output: Output, slot: int) -> torch.Tensor:
+        """A call's output, without whatever was written at these positions since."""
+        whole = output.of(slot).clone(memory_format=torch.contiguous_format)
+        whole.view(-1)[self.positions[slot]] = self.values[slot]
+        return whole
 
 
 def telling_positions(expected: Output, source: Output | None, count: int, random: np.random.Generator) -> torch.Tensor:
@@ -56,3 +70,12 @@ def words(outputs: list[Output], positions: list[torch.Tensor]) -> torch.Tensor:
         out.locate(at).flatten() * out.layout.item_size // WORD for out, at in zip(outputs, positions, strict=True)
     ]
     return torch.cat(located)
+
+
+def samples(outputs: list[Output], positions: list[torch.Tensor], seen: torch.Tensor) -> list[Sample]:
+    """Picks each position's element out of the `words` that were read."""
+    found = []
+    for output, at, read in zip(outputs, positions, seen.split([at.numel() for at in positions]), strict=True):
+        elements = read.view(dtype_of(output.layout)).view(*at.shape, -1)
+        found.append(Sample(at, elements.gather(2, output.locate(at)[..., None] % elements.shape[2])[..., 0]))
+    return found

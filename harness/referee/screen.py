@@ -5,9 +5,10 @@ import math
 import torch
 
 from harness.referee.placement import Output
+from harness.referee.sampling import Sample
 from harness.tensors import dtype_of
 
-CHUNK = 1 << 24
+CHUNK = {"cuda": 1 << 24, "cpu": 1 << 16}
 
 
 def excess(got: Output, expected: Output, count: int, relative: float) -> list[float]:
@@ -26,17 +27,23 @@ def excess(got: Output, expected: Output, count: int, relative: float) -> list[f
     return worst.tolist()
 
 
+def sample_excess(sample: Sample, expected: Output, relative: float) -> list[float]:
+    theirs = expected.memory.view(sample.values.dtype).take(expected.locate(sample.positions))
+    return excesses(sample.values, theirs, relative).amax(1).tolist()
+
+
 def excess_of(got: torch.Tensor, expected: torch.Tensor, relative: float) -> torch.Tensor:
-    worst = torch.zeros((), device=got.device)
     if not got.is_cuda and torch.equal(got, expected):
-        return worst
-    for ours, theirs in zip(got.reshape(-1).split(CHUNK), expected.reshape(-1).split(CHUNK), strict=True):
-        same = ours == theirs
-        if ours.is_floating_point():
-            same |= ours.isnan() & theirs.isnan()
-            wide = torch.promote_types(ours.dtype, torch.float32)
-            over = (ours.to(wide) - theirs).abs_().sub_(theirs.abs(), alpha=relative).nan_to_num_(math.inf, math.inf)
-        else:
-            over = torch.full_like(same, math.inf, dtype=torch.float32)
-        worst = torch.maximum(worst, over.masked_fill_(same, 0).max().float())
-    return worst
+        return torch.zeros(())
+    chunk = CHUNK[got.device.type]
+    pairs = zip(got.reshape(-1).split(chunk), expected.reshape(-1).split(chunk), strict=True)
+    return torch.stack([excesses(ours, theirs, relative).max() for ours, theirs in pairs]).max()
+
+
+def excesses(got: torch.Tensor, expected: torch.Tensor, relative: float) -> torch.Tensor:
+    same = got == expected
+    if not got.is_floating_point():
+        return torch.where(same, 0, math.inf)
+    wide = torch.promote_types(got.dtype, torch.float32)
+    over = (got.to(wide) - expected).abs_().sub_(expected.abs(), alpha=relative).nan_to_num_(math.inf, math.inf)
+    return over.masked_fill_(same | (got.isnan() & expected.isnan()), 0).clamp_(min=0).float()

@@ -27,6 +27,10 @@ class Memory:
         offset = tensor.data_ptr() - self.base
         return offset if 0 <= offset < len(self.whole) else None
 
+    def holds(self, tensor: torch.Tensor) -> bool:
+        """Whether an output can stay where it is. Here only a written argument can, so all others cost alike."""
+        return 0 <= tensor.data_ptr() - self.base < self.outputs_at
+
     def allocating(self) -> Any:
         self.top = self.outputs_at
         return nullcontext()
@@ -64,6 +68,9 @@ class CudaMemory(Memory):
             return cuda_driver.allocate(size)
         except HarnessError:
             return None
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return self.address(tensor) is not None
 
     @contextmanager
     def allocating(self) -> Iterator[None]:

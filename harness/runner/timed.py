@@ -94,7 +94,7 @@ class TimedCalls:
             return [[self.in_arena(output) for output in row] for row in rows]
 
     def in_arena(self, output: Any) -> Any:
-        if not isinstance(output, torch.Tensor) or not output.numel() or self.memory.address(output) is not None:
+        if not isinstance(output, torch.Tensor) or not output.numel() or self.memory.holds(output):
             return output
         self.copied = True
         return self.memory.home_for(output).copy_(output)

@@ -4,7 +4,7 @@ import pytest
 
 from harness import scores
 from harness.backend import read_files
-from harness.referee import new_plan, trial
+from harness.referee import duel, new_plan, trial
 from harness.results import FAILING
 
 NUMPY = "import numpy as np, torch\n"
@@ -74,3 +74,14 @@ def test_a_fault_of_ours_is_not_held_against_the_kernel(judge, monkeypatch):
     monkeypatch.setattr(trial, "cases_for", lambda *_: 1 / 0)
     (result,) = judge("relu", RELU)
     assert result.verdict == "harness_error" and "ZeroDivisionError" in result.reason
+
+
+def test_outputs_must_be_right_when_the_clock_stops_not_only_when_they_are_compared(judge, monkeypatch):
+    def unfinished(*arguments):
+        done = run_round(*arguments)
+        return done._replace(seen=done.seen.fill_(-1))
+
+    run_round = duel.run_round
+    monkeypatch.setattr(duel, "run_round", unfinished)
+    (result,) = judge("relu", RELU, timing=True)
+    assert result.verdict == "wrong" and "while timed" in result.reason and "got nan" in result.reason
