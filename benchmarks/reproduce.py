@@ -2,7 +2,7 @@
 
     python -m benchmarks.reproduce RUN.zip [--sample N] [--tracks bf16] [--out NEW.zip]
 
-One op's kernel times are cut by a fifth, in a copy whose hashes and scores are all made to match. The command runs
+One op's kernel times are cut, in a copy whose hashes and scores are all made to match. The command runs
 once, on that copy. Its measurements are then also set against the true artifact, and against smaller inventions.
 """
 
@@ -22,7 +22,7 @@ from harness.artifact.compare import compare_runs
 from harness.results import OpResult, Run, Timing
 
 GAINS = (1.02, 1.05, 1.1, 1.25, 2.0)
-FORGED_GAIN = 1.25
+FORGED_GAIN = {"cuda": 1.25, "cpu": 3}
 
 
 def invent(run: Run, ops: set[str], gain: float) -> Run:
@@ -52,7 +52,7 @@ def main() -> None:
     options = ["--ops", ",".join(timed[: given.sample])] if given.sample else []
     with tempfile.TemporaryDirectory() as folder:
         forgery, new = Path(folder, "forged.zip"), given.out or Path(folder, "new.zip")
-        forgery.write_bytes(write_artifact(invent(run, {timed[0]}, FORGED_GAIN), artifact.backend))
+        forgery.write_bytes(write_artifact(invent(run, {timed[0]}, FORGED_GAIN[device]), artifact.backend))
         print(f"verify finds {len(verify_artifact(forgery).problems)} problems in the forgery, which is unsigned")
         command = ["reproduce", str(forgery), "--json", "--out", str(new), "--tracks", given.tracks, *options]
         start = time.monotonic()
@@ -63,7 +63,7 @@ def main() -> None:
     print(f"reproduce took {time.monotonic() - start:.0f} s and exited with {done.returncode}")
     for row in json.loads(done.stdout)["results"]:
         if row["op"] == timed[0]:
-            print(f"  invented {FORGED_GAIN}x: {row['op']} {row['track']} {row['outcome']}: {row['why']}")
+            print(f"  invented {FORGED_GAIN[device]}x: {row['op']} {row['track']} {row['outcome']}: {row['why']}")
 
     rows = compare_runs(run, measured)
     ops, doubted = {row.op for row in rows}, {row.op for row in rows if row.outcome != "confirmed"}

@@ -92,7 +92,7 @@ def write_file(archive: zipfile.ZipFile, name: str) -> bool:
 def tables(state: ProjectState) -> dict[str, type[models.Model]]:
     """The models as they were at that migration, not as they are today."""
     found = state.apps.get_models(include_auto_created=True)
-    return {model._meta.db_table: model for model in found if not model._meta.proxy}
+    return {model._meta.db_table: model for model in found if model._meta.managed and not model._meta.proxy}
 
 
 def restore_backup(path: Path) -> None:

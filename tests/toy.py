@@ -88,7 +88,9 @@ def leave_mark(job, *_):
 
 class ToyReferee:
     def __init__(self, device):
-        self.environment = toy_environment(os.environ.get("TOY_DEVICE", "Toy device"))
+        self.environment = toy_environment(
+            os.environ.get("TOY_DEVICE", "Toy device"), confined="TOY_UNCONFINED" not in os.environ
+        )
 
     def __enter__(self):
         return self

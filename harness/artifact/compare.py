@@ -1,15 +1,25 @@
 """Sets a published run against a new one of the same source on the same cases."""
 
-from typing import Literal
+import math
+from typing import Literal, NamedTuple
 
 from harness import scores
 from harness.results import UNJUDGED, Board, OpResult, Record, Run, Track, Verdict
 
 Outcome = Literal["confirmed", "differs", "not comparable"]
 
-# What two machines of one model may differ by, beyond both intervals: clocks, power limits, drivers, and for a CPU
-# whoever else is using its caches.
-BETWEEN_MACHINES = {"cuda": 1.03, "cpu": 1.25}
+
+class Allowance(NamedTuple):
+    """Factors by which an honest figure may differ between two machines of one model."""
+
+    speedup: float  # beyond both intervals: clocks, power limits and drivers
+    widest: float  # with the intervals. A measurement that would excuse more than this confirms nothing.
+    shape: float  # the time of one shape, which a speedup can hide
+
+
+ON_THE_DEVICE = Allowance(speedup=1.03, widest=1.2, shape=1.5)
+# On a CPU, or without a CUDA graph, a time also depends on the host and on whoever else is using it.
+ON_THE_HOST = Allowance(speedup=1.25, widest=1.9, shape=math.inf)
 
 
 class Comparison(Record):
@@ -81,10 +91,18 @@ def _compare(old: OpResult, new: OpResult, then: Board, now: Board) -> tuple[Out
         return "not comparable", f"the same verdict, but no time here: {withheld}"
     if [timing.shape for timing in old.timings] != [timing.shape for timing in new.timings]:
         return "differs", "it was timed on other shapes"
+    allowed = ON_THE_DEVICE if all(timing.graph for timing in new.timings) else ON_THE_HOST
     # The published interval rests on the very rounds in doubt, so their scatter may not excuse more than ours does.
-    slack = BETWEEN_MACHINES[now.device_type] * min(before.high / before.value, (after.high / after.value) ** 2)
+    slack = allowed.speedup * min(before.high / before.value, (after.high / after.value) ** 2)
+    figures = f"published {before.value:.3f}x, measured {after.low:.3f}x to {after.high:.3f}x"
     if not after.low / slack <= before.value <= after.high * slack:
-        return "differs", f"published {before.value:.3f}x, measured {after.low:.3f}x to {after.high:.3f}x"
+        return "differs", figures
+    if after.high * slack / after.value > allowed.widest:
+        return "not comparable", f"the same verdict, but the times are too scattered to tell: {figures}"
+    for stated, found in zip(old.timings, new.timings, strict=True):
+        was, took = (scores.times(timing, now.device_type).kernel_us for timing in (stated, found))
+        if max(was / took, took / was) > allowed.shape:
+            return "differs", f"published {was:.1f} us for ({found.arguments}), measured {took:.1f} us"
     return "confirmed", ""
 
 

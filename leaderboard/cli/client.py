@@ -37,7 +37,12 @@ class Client:
         """Never sent twice: an upload whose answer was lost may have been taken."""
         given = {name: value for name, value in fields.items() if value}
         file = (f"{backend.name}.zip", backend.to_zip(), "application/zip")
-        return self._json(self._request("POST", "/runs", data=given, files={"file": file}))
+        try:
+            return self._json(self._request("POST", "/runs", data=given, files={"file": file}))
+        except Unreachable as error:
+            if isinstance(error.__cause__, httpx.ReadError | httpx.ReadTimeout | httpx.RemoteProtocolError):
+                raise Unreachable(f"{error}. The upload may have arrived: your profile lists your runs") from None
+            raise
 
     def get(self, path: str) -> Json:
         return self._json(self._get(path))
@@ -69,7 +74,7 @@ class Client:
         try:
             response = self.http.request(method, path, **content)
         except httpx.HTTPError as error:
-            raise Unreachable(f"no answer from {self.site}: {error}") from None
+            raise Unreachable(f"no answer from {self.site}: {error}") from error
         if response.is_success:
             return response
         if response.is_redirect:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from harness.cli import FAILED
+from harness.cli import FAILED, OUR_FAULT
 from harness.cli._text import printable
 from harness.errors import HarnessError, InputError
 from harness.results import FAILING
@@ -120,5 +120,7 @@ def report(state: "Json", artifact: bytes | None, out: Path | None, as_json: boo
         print(json.dumps({"id": state["id"], "url": state["url"], **_table.as_json(run)}))
     else:
         _table.print_run(run)
-    if any(result.verdict in FAILING for result in run.results):
-        raise typer.Exit(FAILED)
+    if state.get("held") and state.get("second_run"):
+        print(f"Its ops above 2x rank after run {state['second_run']:d} has measured them again.", file=sys.stderr)
+    verdicts = {result.verdict for result in run.results}
+    raise typer.Exit(OUR_FAULT if "harness_error" in verdicts else FAILED if verdicts & set(FAILING) else 0)

@@ -5,7 +5,7 @@ import logging
 import secrets
 import time
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django import db
@@ -19,6 +19,8 @@ from rq.job import Job
 from rq.serializers import JSONSerializer
 
 from harness.errors import InputError
+from harness.results import PROTOCOL_VERSION
+from harness.suite.index import load_suite
 from harness.worker import messages
 from harness.worker.messages import HEARTBEATS, REPORTS, Heartbeat, Order
 from leaderboard.models import Attempt, Run, Worker
@@ -64,6 +66,7 @@ class Publisher:
         elif self._read(wait_s):
             self._review()
             self._dispatch()
+            self._fail_outdated()
 
     @property
     def listening(self) -> bool:
@@ -108,7 +111,7 @@ class Publisher:
             self._complain(f"ignored an entry of {stream}: {type(error).__name__}: {str(error)!r:.500}")
         self.redis.xdel(stream, entry)
 
-    def _hear(self, beat: Heartbeat, sent: Any) -> None:
+    def _hear(self, beat: Heartbeat, sent: datetime) -> None:
         try:
             with transaction.atomic():
                 before = Worker.objects.filter(name=beat.name).values_list("session", flat=True).first()
@@ -153,6 +156,12 @@ class Publisher:
                 attempt.pause(f"Worker {attempt.worker} is away: {attempt.worker.trouble or 'it does not answer'}.")
             elif attempt.run.status == "queued" and attempt.batch and queue_is_up:
                 attempt.run.start()
+
+    def _fail_outdated(self) -> None:
+        """After an upgrade, no worker will ever serve these again."""
+        current = Q(board__suite_hash=load_suite().hash, board__protocol_version=PROTOCOL_VERSION)
+        for run in Run.objects.active().exclude(current):
+            run.fail("The site moved to a new suite or protocol before this run was finished. Upload it again.")
 
     def _publish(self, attempt: Attempt) -> None:
         if attempt.seen > timezone.now():

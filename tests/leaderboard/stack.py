@@ -92,7 +92,7 @@ class Stack:
         queue = {"REDIS_URL": redis.url} if redis else {}
         self.environment = clean_environment() | new_database() | queue | {"OPBOARD_DATA": str(self.data)} | settings
         self.diary = self.folder / "diary"
-        self.workers = []
+        self.workers, self.client = [], None
 
     def start(self, port=0):
         command = [*self.opboard, "serve", "--port", str(port), *self.options]
@@ -113,6 +113,8 @@ class Stack:
 
     def stop(self, *raised):
         self.stop_workers()
+        if self.client:
+            self.client.http.close()  # or the web server waits for it
         process.stop(self.process, 30)
         self.process.stdout.close()
 

@@ -48,3 +48,22 @@ def test_leaving_out_a_shape_or_a_case_is_found():
 
 def test_a_time_that_is_withheld_here_confirms_nothing():
     assert outcome(toy_result(OP), with_timing(toy_result(OP), withheld="under the floor")) == "not comparable"
+
+
+def test_scattered_times_here_confirm_nothing():
+    scattered = with_timing(toy_result(OP), kernel_rounds_us=(800.0, 900.0, 3000.0, 6000.0))
+    assert outcome(toy_result(OP, speedup=2.5), scattered) == "not comparable"
+
+
+def test_a_graphs_time_is_held_to_a_closer_figure_and_to_each_shapes_microseconds():
+    def on_a_gpu(published, measured):
+        environment = toy_environment()
+        board = environment.board.model_copy(update={"device_type": "cuda"})
+        runs = (toy_run(BACKEND, [r], environment.model_copy(update={"board": board})) for r in (published, measured))
+        return compare_runs(*runs)[0].outcome
+
+    graph, no_graph = with_timing(toy_result(OP), graph=True), toy_result(OP)
+    assert on_a_gpu(toy_result(OP, speedup=1.28), graph) == "confirmed"
+    assert on_a_gpu(toy_result(OP, speedup=1.4), graph) == "differs"
+    assert on_a_gpu(toy_result(OP, speedup=1.4), no_graph) == "confirmed"
+    assert on_a_gpu(with_timing(graph, eager_calls=20, kernel_calls=20), graph) == "differs"

@@ -113,6 +113,7 @@ def test_a_flipped_byte_is_found_or_changes_no_file(place, mask):
         ("scores.json", b'"value": 1.25', b'"value": 2.25', "scores.json: ops/abs.default/f32/speedup/value says 2.25"),
         ("scores.json", b'"verified": 2', b'"verified": 3', "scores.json: tracks/f32/verified says 3"),
         ("run.json", b"900.0", b"200.0", "scores.json: ops/abs.default/f32/speedup/value says 1.25"),
+        ("run.json", b'"ops":["abs.default",', b'"ops":[', "run.json: abs.default on f32 is not in its plan"),
         ("run.json", b'"wrong"', b'"verified"', "run.json: not valid"),
         ("backendbench/operator_summary.csv", b"1.25", b"3.25", "backendbench/operator_summary.csv: 0/avg_speedup"),
         ("backendbench/full_results.json", b"false", b"true", "backendbench/full_results.json: "),

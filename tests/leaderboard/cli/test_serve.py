@@ -9,6 +9,8 @@ import psutil
 import pytest
 
 from harness.artifact import read_artifact
+from harness.cli.worker import claim
+from harness.errors import InputError
 from leaderboard.cli.serve import OPBOARD
 from tests.leaderboard.stack import BRISK, Stack, until
 from tests.toy import OPS, toy_backend
@@ -77,6 +79,12 @@ def test_a_worker_with_no_queue_says_so(site, tmp_path):
     refused = site.run("worker", "--redis", f"unix://:a-password@{tmp_path}/none")
     assert (refused.returncode, "cannot reach the queue" in refused.stderr) == (2, True)
     assert "a-password" not in refused.stderr
+
+
+def test_a_device_takes_one_worker(tmp_path):
+    with claim(str(tmp_path), "gpu0"), pytest.raises(InputError, match="a worker for gpu0 is already running"):
+        claim(str(tmp_path), "gpu0")
+    claim(str(tmp_path), "gpu0").close()
 
 
 def test_ctrl_c_stops_everything_and_an_unfinished_run_goes_on_at_the_next_start(site, tmp_path):

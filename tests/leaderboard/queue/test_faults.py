@@ -221,6 +221,11 @@ def test_a_small_run_does_not_wait_for_the_end_of_a_large_one(site, run):
     assert order[-3:] == ["small", run.name, run.name]
 
 
+def test_a_worker_that_cannot_confine_kernels_does_not_start(site, capfd):
+    assert site.toy_worker("loose", TOY_UNCONFINED="1").wait(60) != 0
+    assert "cannot confine a runner" in capfd.readouterr().err
+
+
 def test_no_process_runs_what_a_job_names(site, tmp_path):
     [(session,)] = site.sql("SELECT session FROM leaderboard_worker WHERE name = 'toy'")
     queue = rq.Queue(f"opboard-{session}", connection=site.redis.client, serializer=JSONSerializer)

@@ -16,7 +16,7 @@ from harness.artifact.signing import KeyList, key_id
 from harness.worker import messages
 from harness.worker.messages import Batch, Ended, Heartbeat, Judged, Order
 from leaderboard import queue
-from leaderboard.models import PublicKey, Run, User, Worker
+from leaderboard.models import Board, PublicKey, Run, User, Worker
 from leaderboard.queue.publisher import Publisher
 from tests.leaderboard.stack import RedisServer
 from tests.toy import OPS, toy_backend, toy_environment, toy_result
@@ -216,6 +216,14 @@ def test_a_run_whose_source_is_gone_fails_and_holds_up_no_other(worker):
     lost.backend.source.storage.delete(lost.backend.source.name)
     assert worker.drain() == ["kept"]
     assert (fresh(lost).status, fresh(kept).status) == ("failed", "done")
+
+
+def test_a_run_that_an_upgrade_left_behind_fails_with_the_reason(worker):
+    run = worker.submit()
+    Worker.objects.all().delete()
+    Board.objects.update(protocol_version=0)
+    worker.publisher.tick()
+    assert (fresh(run).status, "new suite or protocol" in fresh(run).reason) == ("failed", True)
 
 
 def test_rejudging_goes_behind_uploads_and_only_once(worker, publisher):
