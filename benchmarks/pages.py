@@ -77,7 +77,6 @@ class Site:
         from django.test import Client
 
         from benchmarks import synthetic
-        from harness.suite.index import load_suite
         from leaderboard.models import Run, User
 
         self.connection = connections["default"].copy()
@@ -91,10 +90,12 @@ class Site:
         connections["default"] = self.connection
         call_command("migrate", verbosity=0)
         board, owner = synthetic.fill(runs), User.objects.local_owner()
-        every_op = [op.name for op in load_suite().ops.values() if op.name == op.functional]
-        large = synthetic.publish(owner, board, synthetic.starter_backend(every_op), synthetic.some_speedup)
-        source = synthetic.starter_backend([synthetic.BUSIEST_OP, *every_op[:24]], "cuda")
-        run = synthetic.publish(owner, board, source, synthetic.some_speedup)
+        large = synthetic.publish(owner, board, *synthetic.judged_backend(400, "triton"))
+        source, record = synthetic.judged_backend(synthetic.OPS_A_RUN, "cuda")
+        began = time.perf_counter()
+        run = synthetic.publish(owner, board, source, record)
+        took_s = time.perf_counter() - began
+        print(f"Beside {runs:,} runs, one of {len(record.results)} results is published in {took_s:.1f} s")
         queued = [Run.objects.submit(owner, board, source, "MIT") for _ in range(50)][-1]
         path = source.kernels[synthetic.BUSIEST_OP].path
         self.names = {"board": board.slug, "op": synthetic.BUSIEST_OP, "path": path}
@@ -132,9 +133,12 @@ def main():
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="opboard-pages-"))
         os.environ |= {"OPBOARD_DATA": folder, "OPBOARD_STORAGE": "", "DJANGO_SETTINGS_MODULE": "leaderboard.settings"}
         django.setup()
+        from benchmarks import synthetic
+
         small, full = (Site(stack, folder, runs) for runs in (options.runs // 10, options.runs))
         print(f"{full.connection.display_name}, {options.runs:,} runs, {os.cpu_count()} cores; times in ms\n")
         print("| page | queries | median | p95 | p95 at a tenth | growth of the median |\n" + "| --- " * 6 + "|")
+        synthetic.judged_backend.cache_clear()
         gc.collect()
         missed = 0
         for page in PAGES.split():

@@ -3,6 +3,7 @@
 import json
 import random
 from datetime import timedelta
+from functools import cache
 
 from django.core.management.color import no_style
 from django.db import connection, models, transaction
@@ -10,7 +11,7 @@ from django.utils import timezone
 
 from harness import results, scores
 from harness.backend import folder_name, read_files
-from harness.backend.starter import starter_files
+from harness.backend.starter import example, version_path
 from harness.suite.cases import load_cases, timed_cases
 from harness.suite.index import load_suite
 from leaderboard import ranking
@@ -21,11 +22,11 @@ OPS_A_RUN, RUNS_A_USER, VERSIONS = 25, 20, 4
 BUSIEST_OP = "relu.default"  # every run has it
 
 
-def environment(device="Synthetic device"):
+def environment():
     suite = load_suite()
     board = results.Board(
         device_type="cuda",
-        device=device,
+        device="Synthetic device",
         suite_version=suite.version,
         suite_hash=suite.hash,
         protocol_version=results.PROTOCOL_VERSION,
@@ -77,30 +78,34 @@ def op_result(op, track, speedup, dice):
     )
 
 
-def publish(owner, board, source, speedup, name="", seed=0):
-    """A run that takes the same way in as a worker's. `speedup` draws each op's."""
-    dice, suite = random.Random(seed), load_suite()
-    run = Run.objects.submit(owner, board, source, "MIT", name)
-    pairs = [(op, track) for op in run.ops for track in run.tracks if track in suite.ops[op].cases]
-    record = results.Run(
-        backend_name=source.name,
-        backend_hash=source.hash,
-        plan=results.Plan(secret=dice.randbytes(32).hex(), ops=run.ops),
-        environment=environment(board.device),
-        started=timezone.now(),
-        seconds=60,
-        results=[op_result(op, track, speedup(dice), dice) for op, track in pairs],
-    )
-    run.publish(record, b"no artifact")
-    return run
-
-
 def some_speedup(dice):
     return min(dice.lognormvariate(-0.15, 0.2), 1.8) if dice.random() < 0.75 else None
 
 
-def starter_backend(ops, language="triton"):
-    return read_files(starter_files(ops, language), f"{language} starters")
+@cache
+def judged_backend(count, language):
+    """The starters of the ops that models use most, and a record of their run."""
+    dice, suite = random.Random(count), load_suite()
+    ops = [op for op in suite.ops.values() if op.name == op.functional]
+    ops = sorted(ops, key=lambda op: (op.name != BUSIEST_OP, -op.usage))[:count]
+    source = read_files({version_path(op.name, 1): example(op, language) for op in ops}, f"{language} starters")
+    record = results.Run(
+        backend_name=source.name,
+        backend_hash=source.hash,
+        plan=results.Plan(secret=dice.randbytes(32).hex(), ops=list(source.kernels)),
+        environment=environment(),
+        started=timezone.now(),
+        seconds=60,
+        results=[op_result(op.name, track, some_speedup(dice), dice) for op in ops for track in op.cases],
+    )
+    return source, record
+
+
+def publish(owner, board, source, record):
+    """The same way in as a worker's results take."""
+    run = Run.objects.submit(owner, board, source, "MIT")
+    run.publish(record, b"no artifact")
+    return run
 
 
 class Table:

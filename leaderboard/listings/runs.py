@@ -85,8 +85,10 @@ def run_list(runs: QuerySet[Run]) -> Listing[RunRow]:
 
 
 def public_runs(board: str = "", owner: str = "", backend: str = "") -> Listing[RunRow]:
-    given = {"board__slug": board, "owner__username": owner, "backend__slug": backend}
-    return run_list(Run.objects.public().filter(**{lookup: value for lookup, value in given.items() if value}))
+    given = {"board__slug": board, "owner__username": owner}
+    runs = Run.objects.public().filter(**{lookup: value for lookup, value in given.items() if value})
+    # By a list of ids, since with a join SQLite reads every run in search of a page's worth.
+    return run_list(runs.filter(pk__in=Run.objects.filter(backend__slug=backend).values("pk")) if backend else runs)
 
 
 class EntryRow(Figures):
