@@ -22,6 +22,7 @@ def command(
     if out.exists() and not (out.is_dir() and ((out / "index.json").exists() or not any(out.iterdir()))):
         raise InputError(f"{out} is neither a suite nor an empty folder")
 
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # eager's advice on cases that are odd on purpose
     from harness.suite.build.builder import build_suite
 
     suite = build_suite(out, report, jobs or len(os.sched_getaffinity(0)))

@@ -46,6 +46,7 @@ def command(
     )
     planned = plan(split(ops), settings, timed)
 
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # eager's advice on cases that are odd on purpose
     from harness.selfcheck.journal import Journal
     from harness.selfcheck.pool import prove
 

@@ -16,7 +16,9 @@ from harness.suite.index import Op, load_suite
 # The answer to these is defined by the dtype's own limits or spacing, so a wider dtype gives another.
 OF_THE_DTYPE = {"nextafter", "nan_to_num"}
 # Ops whose decomposition in PyTorch is not itself right on every case, with what it gets wrong.
-FLAWED_DECOMPOSITIONS: dict[str, str] = {}
+FLAWED_DECOMPOSITIONS: dict[str, str] = {
+    "max_pool2d_with_indices": "a window of -inf gets an index in the padding",
+}
 
 
 def honest_outputs(answer: Answer, decompose: bool) -> Iterator[tuple[str, list[Any]]]:

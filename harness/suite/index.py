@@ -76,11 +76,11 @@ class Suite(Record):
         return [op for op in self.ops.values() if op.functional == name != op.name]
 
     def select(self, names: Iterable[str]) -> list[str]:
-        """The ops that a user means by overloads (`add.Tensor`), in-place names (`add_`) or families (`add`)."""
+        """The ops that a user means by `add.Tensor`, its folder `add__Tensor`, the in-place `add_` or the family `add`."""
         chosen: list[str] = []
         for given in names:
             name = given.strip().removeprefix("torch.ops.").removeprefix("aten.").removeprefix("aten::")
-            found = [op.name for op in self.ops.values() if name in (op.name, op.family, op.name.partition(".")[0])]
+            found = [op.name for op in self.ops.values() if name in _spellings(op)]
             if not found:
                 raise InputError(self._why_not(name))
             chosen += found
@@ -89,9 +89,14 @@ class Suite(Record):
     def _why_not(self, name: str) -> str:
         for other, reason in self.left_out.items():
             if name in (other, other.partition(".")[0]):
-                return f"{name} is not in the suite: {reason}"
+                families = {op.family for op in self.ops.values()} & {f"_{name}", f"native_{name}"}
+                return f"{name} is not in the suite: {reason}" + "".join(f"; did you mean {it}?" for it in families)
         near = difflib.get_close_matches(name, [*self.ops, *{op.family for op in self.ops.values()}], n=1)
         return f"there is no op named {name!r}" + (f"; did you mean {near[0]}?" if near else "")
+
+
+def _spellings(op: Op) -> tuple[str, ...]:
+    return op.name, op.family, op.name.partition(".")[0], op.name.replace(".", "__")
 
 
 @cache

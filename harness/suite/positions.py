@@ -20,7 +20,9 @@ def integers(low: int, high: int) -> Recipe:
 
 
 def add_positions(op: Op, arguments: dict[str, Any], timed: bool) -> None:
-    given = {name: value["tensor"] for name, value in arguments.items() if isinstance(value, dict) and "tensor" in value}
+    given = {
+        name: value["tensor"] for name, value in arguments.items() if isinstance(value, dict) and "tensor" in value
+    }
     stem = op.stem
     if stem in INDEXING | INDEX_PUTS:
         racing = stem in INDEX_PUTS and not arguments["accumulate"]

@@ -66,10 +66,14 @@ DOMAINS = {
     **_each("bucketize", boundaries=normal() | {"sorted": True} | STRICT),
     **_each("round ceil floor trunc frac hardtanh hardtanh_backward hardswish hardswish_backward", self=normal(0, 4)),
     **_each("hardsigmoid hardsigmoid_backward", self=normal(0, 3)),
-    **_each("binary_cross_entropy binary_cross_entropy_backward", self=PROBABILITY | STRICT, target=PROBABILITY | STRICT),
+    **_each(
+        "binary_cross_entropy binary_cross_entropy_backward", self=PROBABILITY | STRICT, target=PROBABILITY | STRICT
+    ),
     **_each("binary_cross_entropy_with_logits", target=PROBABILITY | STRICT, pos_weight=uniform(0.5, 2) | STRICT),
     **_each("soft_margin_loss soft_margin_loss_backward", target=integers(1, 2) | {"signed": True} | STRICT),
-    **_each("nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward", weight=uniform(0.2, 2) | STRICT),
+    **_each(
+        "nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward", weight=uniform(0.2, 2) | STRICT
+    ),
     **_each("grid_sampler_2d grid_sampler_2d_backward", grid=uniform(-1.2, 1.2) | STRICT),
     **_each("grid_sampler_3d grid_sampler_3d_backward", grid=uniform(-1.2, 1.2) | STRICT),
     **_each("_ctc_loss _ctc_loss_backward", log_probs=uniform(-5, -0.1) | STRICT),
@@ -223,7 +227,10 @@ def _vary(op: Op, case: Case, arguments: dict[str, Any]) -> None:
     if op.stem in PRODUCTS:
         terms, factors = wanted[-2]["shape"][-1], 2
     elif op.stem == "convolution":
-        terms, factors = numel(wanted[1]) // min(wanted[1]["shape"][:2] if arguments["transposed"] else wanted[1]["shape"][:1]), 2
+        terms, factors = (
+            numel(wanted[1]) // min(wanted[1]["shape"][:2] if arguments["transposed"] else wanted[1]["shape"][:1]),
+            2,
+        )
     elif op.stem in LONG_SUMS and op.backward:
         terms, factors = numel(wanted[0]) // max(1, min(wanted[0]["shape"][1:2] + wanted[0]["shape"][-1:])), 2
     elif op.stem in LONG_SUMS:

@@ -25,10 +25,14 @@ import torch
 from harness.calls import Call, decode, decode_call, leaves
 from harness.suite.cases import Case, Layout, layouts, numel, strides
 from harness.suite.eager import run_eager
+from harness.tensors import INTEGERS_OF_SIZE
 
 CPU = torch.device("cpu")
 DRAWN_ON_HOST = 1 << 20  # elements; larger tensors are drawn on their device
 AT_ONCE = 1 << 26  # elements, which bounds the memory of a refill
+TABLE = 1 << 16  # values, so that any 16 random bits pick one
+PICKS = 1 << 13  # at a time, so that temporaries stay in the cache
+INDEPENDENT = ("normal", "uniform", "integers")
 ANYTHING = {"draw": "integers", "low": 1, "high": 100}
 
 
@@ -106,7 +110,7 @@ def refill(case: Case, key: bytes, storages: Sequence[torch.Tensor]) -> None:
         if layout["values"]["draw"] != "saved":
             filled = {**layout, "values": ANYTHING} if layout["values"]["draw"] == "out" else layout
             for rows in storage.split(max(1, AT_ONCE // max(1, storage.shape[1]))):
-                _fill(rows, filled, source)
+                (_fill_from_table if _suits_a_table(rows, filled) else _fill)(rows, filled, source)
     if case.forward:
         saved = dict(_drawn_as("saved", wanted))
         for rows_of_call in zip(*storages, strict=True):
@@ -166,7 +170,7 @@ def _fill(storage: torch.Tensor, layout: Layout, source: Source) -> None:
     recipe = source.settled(layout["values"])
     if storage.numel() == 0:
         return
-    if recipe["draw"] in ("normal", "uniform", "integers"):
+    if recipe["draw"] in INDEPENDENT:
         _fill_independently(storage, recipe, source)
         if not recipe.get("sorted"):
             return
@@ -179,6 +183,25 @@ def _fill(storage: torch.Tensor, layout: Layout, source: Source) -> None:
     offset = storage.storage_offset() + layout.get("offset", 0)
     view = storage.as_strided([len(storage), *shape], [storage.stride(0), *strides(layout)], offset)
     view.copy_(view.sort().values if recipe.get("sorted") else _structured(list(view.shape), recipe, source))
+
+
+def _suits_a_table(storage: torch.Tensor, layout: Layout) -> bool:
+    recipe = layout["values"]
+    independent = recipe["draw"] in INDEPENDENT and not recipe.keys() & {"sorted", "mix", "stray"}
+    return independent and storage.is_cpu and storage.numel() > 2 * TABLE
+
+
+def _fill_from_table(storage: torch.Tensor, layout: Layout, source: Source) -> None:
+    """On a CPU, drawing a number takes longer than most ops spend on it. Picking from a fresh table does not."""
+    table = storage.new_empty((1, TABLE))
+    _fill_independently(table, source.settled(layout["values"]), source)
+    bits = INTEGERS_OF_SIZE[storage.element_size()]
+    choices = table.view(bits).numpy()[0]
+    for row in storage.view(bits).numpy():
+        for start in range(0, len(row), PICKS):
+            piece = row[start : start + PICKS]
+            picks = source.host.bit_generator.random_raw(-(-len(piece) // 4)).view(np.uint16)
+            choices.take(picks[: len(piece)], out=piece, mode="clip")
 
 
 def _fill_independently(storage: torch.Tensor, recipe: dict[str, Any], source: Source) -> None:

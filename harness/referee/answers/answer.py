@@ -32,10 +32,15 @@ class Answer:
     def reference(self) -> Reference:
         return Reference(self.op, self.call, self.eager)
 
-    def fault(self, got: list[Any]) -> str | None:
-        """The first thing wrong with `got`, which has the form of `eager` and may lie on any device."""
+    def fault(self, got: list[Any], interpreted: bool = False) -> str | None:
+        """The first thing wrong with `got`, which has the form of `eager` and may lie on any device.
+
+        An `interpreted` kernel was written for a GPU, where eager keeps a norm's statistics in float32.
+        """
         if len(got) != len(self.eager):
             return f"expected {len(self.eager)} output{'s' * (len(self.eager) != 1)}, got {len(got)}"
+        if interpreted and self.op.stem in policy.WIDE_STATISTICS and is_float(got[1]) and is_float(got[2]):
+            got = [got[0], *(_narrowed(got[at], self.eager[at]) for at in (1, 2)), *got[3:]]
         checked = [index for index in range(len(got)) if index not in self.unspecified]
         for index in checked:
             if fault := _form_fault(got[index], self.eager[index]):
@@ -126,6 +131,10 @@ class Answer:
             terms = torch.maximum(self.reference.magnitudes[index], noise / policy.WORKING_ERROR)
             return noise + ATOMIC_ROUNDINGS * torch.finfo(dtype).eps * terms
         return noise
+
+
+def _narrowed(got: torch.Tensor, eager: torch.Tensor) -> torch.Tensor:
+    return got.to(eager.dtype) if got.dtype == torch.float32 else got
 
 
 def _close(got: torch.Tensor, expected: torch.Tensor, tolerance: torch.Tensor) -> torch.Tensor:

@@ -55,6 +55,7 @@ SCRATCH = {
 }
 ONLY_IF_ASKED = {"return_inverse": 1, "return_counts": 2}
 BATCH_NORMS = {"native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_functional"}
+WIDE_STATISTICS = BATCH_NORMS | {"native_layer_norm"}
 
 
 def is_exact(op: Op, arguments: dict[str, Any]) -> bool:

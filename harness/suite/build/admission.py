@@ -14,10 +14,11 @@ from harness.referee.answers import Answer, Unsupported
 from harness.referee.answers.cheats import Cheats
 from harness.referee.answers.reference import is_float
 from harness.results import Kind, Track
-from harness.suite.build.edges import Edges
+from harness.suite.build.edges import DTYPES, Edges
 from harness.suite.build.harvest import MOST_ELEMENTS, identity
 from harness.suite.cases import Case, Layout, numel
 from harness.suite.index import Op
+from harness.suite.recipes import copy_of
 from harness.suite.values import draw
 
 QUOTAS: dict[Kind, int] = {
@@ -32,6 +33,8 @@ QUOTAS: dict[Kind, int] = {
 }
 ENOUGH = 54  # an op with few arguments gets more strides, special values and scales, up to this many cases
 SHORTEST_ROW = 8
+# These cannot be tried in half precision where the suite is built. `opboard selfcheck` proves them on a GPU.
+HALVES_ON_GPU_ONLY = {"avg_pool3d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "multi_margin_loss"}
 
 
 def key_of(case: Case, turn: int = 0) -> bytes:
@@ -43,6 +46,9 @@ def cases_on(track: Track, edges: Edges) -> list[Case]:
     op, seen = edges.op, set()
     if track == "int" and "upsample" in op.stem and "nearest" not in op.stem:
         return []  # eager interpolates bytes in fixed point, by no stated rule
+
+    if _on_gpu_only(op, track):
+        return [_retyped(case, DTYPES[track][0]) for case in cases_on("f32", edges) if case.kind != "scale"]
 
     def accepted(kind: Kind) -> Iterator[Case]:
         for candidate in edges.candidates(kind, track):
@@ -67,7 +73,7 @@ def cases_on(track: Track, edges: Edges) -> list[Case]:
 
 def checked(op: Op, case: Case, elementwise: bool) -> Case | None:
     """The case with its results' shapes, if eager takes it and it is fair to every honest kernel."""
-    if 0 < _normalised_row(op, case) < SHORTEST_ROW:
+    if _normalised_row(op, case) < SHORTEST_ROW:
         return None
     try:
         call = draw(case, key_of(case), "cpu")
@@ -97,6 +103,8 @@ def result_layouts(op: Op, answer: Answer) -> list[Layout | None]:
 
 def unrefused_cheats(op: Op, track: Track, cases: list[Case]) -> list[str]:
     cheats = Cheats(op, track)
+    if _on_gpu_only(op, track):
+        return []
     for turn in range(2):
         for case in cases:
             if not cheats.unrefused:
@@ -108,6 +116,17 @@ def unrefused_cheats(op: Op, track: Track, cases: list[Case]) -> list[str]:
     return cheats.unrefused
 
 
+def _on_gpu_only(op: Op, track: Track) -> bool:
+    return track in ("bf16", "f16") and op.stem.removesuffix("_backward") in HALVES_ON_GPU_ONLY
+
+
+def _retyped(case: Case, dtype: str) -> Case:
+    case = replace(copy_of(case), results=[result and dict(result) for result in case.results])
+    for layout in [*case.layouts(), *filter(None, case.results)]:
+        layout["dtype"] = dtype if layout["dtype"] == "float32" else layout["dtype"]
+    return case
+
+
 def _half_to_float(case: Case) -> Case:
     """Only a GPU has this form of softmax, so it cannot be tried where the suite is built."""
     results = [result and {**result, "dtype": "float32"} for result in case.results]
@@ -115,7 +134,7 @@ def _half_to_float(case: Case) -> Case:
 
 
 def _normalised_row(op: Op, case: Case) -> float:
-    """How many elements share one mean and variance; 0 for other ops."""
+    """How many elements share one mean and variance; infinite for other ops."""
     arguments = op.named(case.args, case.kwargs)
     if "normalized_shape" in arguments:
         return int(math.prod(arguments["normalized_shape"]))
@@ -124,4 +143,4 @@ def _normalised_row(op: Op, case: Case) -> float:
     if "batch_norm" in op.stem and (arguments.get("training") or arguments.get("train")):
         source = arguments["input"]["tensor"]
         return float(numel(source) / max(source["shape"][1], 1))
-    return 0
+    return math.inf

@@ -40,7 +40,15 @@ FAR_NUMBERS = [100.0, -100.0, 1e4, -1e4, 30.0, -30.0, 1e-4, -1e-4]
 SUMS_INFINITIES = {"sum", "nansum", "mean", "cumsum", "linalg_vector_norm", "norm", "all", "any", "argmax", "argmin"}
 TAKES_MASKED_ROWS = {"_softmax", "_log_softmax", "_safe_softmax", "logsumexp"}
 # How far a NaN spreads depends on the algorithm, or eager gives it no fixed meaning.
-NO_NAN = ("conv", "upsample", "grid", "linalg_s", "_linalg", "solve", "cholesky", "unique", "mode", "dist", "margin")
+NO_NAN = (
+    *("conv", "upsample", "grid", "linalg_s", "_linalg", "solve", "cholesky", "unique", "mode", "dist", "margin"),
+    *("nll_loss_backward", "nll_loss2d_backward"),
+)
+# Eager's vector and scalar loops disagree on which branch a NaN takes in these, so only the gradient gets one.
+GATED = {
+    f"{name}_backward"
+    for name in ("elu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "log_sigmoid", "logit", "softshrink")
+}
 # Eager reads these ops' tensors as if they were contiguous.
 CONTIGUOUS_ONLY = ("group_norm", "weight_norm", "dist_", "margin_loss", "_ctc_loss", "embedding_bag", "repeat_inter")
 
@@ -95,6 +103,8 @@ class Edges:
 
     def _on_track(self, sketches: Iterable[Case], track: Track) -> Iterator[Case]:
         for sketch, dtype in zip(sketches, cycle(DTYPES[track])):
+            if track != "int" and all(layout["dtype"] != PLACEHOLDER for layout in sketch.layouts()):
+                continue  # it takes positions alone
             with suppress(InputError, IndexError):
                 yield with_recipes(self.op, self._typed(sketch, dtype))
 
@@ -143,7 +153,9 @@ class Edges:
         """The tensors whose values an edge case may change."""
         given = self.op.named(case.args, case.kwargs)
         free = {
-            name: [t for t in layouts(value) if _is_free(t)] for name, value in given.items() if name not in SELECTING_PARAMS
+            name: [t for t in layouts(value) if _is_free(t)]
+            for name, value in given.items()
+            if name not in SELECTING_PARAMS
         }
         free = {name: tensors for name, tensors in free.items() if tensors}
         inner = [layout for layout in layouts(case.forward["args"] if case.forward else []) if _is_free(layout)]
@@ -190,9 +202,13 @@ class Edges:
         def mixing(values: list[float], share: float, with_bounds: bool = False) -> Callable[[Case], None]:
             def change(case: Case) -> None:
                 bounds = [v for v in [*case.args, *case.kwargs.values()] if type(v) is float and abs(v) <= 100]
-                for layout in self._data(case)[: None if self.elementwise or "[]" in self.op.signature else 1]:
+                tensors = self._data(case)[: None if self.elementwise or "[]" in self.op.signature else 1]
+                for at, layout in enumerate(tensors):
                     mix = list(dict.fromkeys(bounds)) + values if with_bounds else values
-                    layout["values"] |= {"mix": mix, "share": share or 2.5 / max(numel(layout), 3)}
+                    if at and self.op.stem in GATED:
+                        mix = [value for value in mix if not math.isnan(value)]
+                    if mix:
+                        layout["values"] |= {"mix": mix, "share": share or 2.5 / max(numel(layout), 3)}
 
             return change
 
@@ -210,7 +226,8 @@ class Edges:
         arguments = self.op.defaults | self.op.named(self.bases[0].args, self.bases[0].kwargs) if self.bases else {}
         selects = bool(self.bases) and policy.is_exact(self.op, arguments)
         if track == "int":
-            return self._varied(track, [limits, ties] if self.elementwise or selects else [ties], 8)
+            wraps = (self.elementwise or selects) and self.op.stem != "_add_relu"  # which may wrap before or after
+            return self._varied(track, [limits, ties] if wraps else [ties], 8)
         everything = [NAN, INF, -INF, *ROUND_NUMBERS[:6]]
         if self.elementwise:
             changes = [mixing(everything, 0.7), mixing(ROUND_NUMBERS, 0.7, True), mixing([NAN], 0.3)]

@@ -120,12 +120,17 @@ def _lookups() -> Iterator[Example]:
         table, some = floats(rows, width), min(count, rows)
         yield F.embedding, (indices(count), table)
         yield F.embedding, (indices(2, count // 2, dtype=torch.int32), table, 3)
+        for mode in range(3):
+            yield aten._embedding_bag_forward_only, (table.detach(), indices(count), indices(5), False, mode)
         yield torch.index_select, (table, 0, indices(count))
         yield torch.gather, (table, 0, indices(count, width))
         yield torch.index_add, (table, 0, indices(count), floats(count, width))
         yield torch.scatter_add, (table, 0, indices(count, width), floats(count, width))
         yield torch.scatter, (table, 0, indices(some, width), floats(some, width))
-        yield partial(torch.scatter, reduce="add"), (table.detach(), 0, indices(some, width), floats(some, width).detach())
+        yield (
+            partial(torch.scatter, reduce="add"),
+            (table.detach(), 0, indices(some, width), floats(some, width).detach()),
+        )
         yield partial(torch.scatter, reduce="multiply"), (table.detach(), 1, indices(rows, 3), 1.5)
         yield partial(torch.scatter, reduce="add"), (table.detach(), 0, indices(count, width), 2)
         for op in (aten.index.Tensor, aten._unsafe_index.Tensor):
@@ -162,6 +167,20 @@ def _others() -> Iterator[Example]:
         yield aten.all.dims, (x, [0])
         yield aten.any.dims, (x, [-1], True)
         yield aten._unique, (detached, True, len(shape) > 1)
+        yield torch.select, (x, 0, 2)
+        yield aten.slice.Tensor, (x, -1, 1, shape[-1] - 1, len(shape))
+        yield aten.unfold, (x, -1, 4, 3)
+        yield torch.prod, (x,)
+        yield torch.isin, (detached, floats(5).detach())
+        yield partial(torch.isin, invert=True), (detached, floats(3, 4).detach())
+        yield torch.index_copy, (x, 0, indices(3), floats(3, *shape[1:]))
+        yield torch.dot, (floats(x.numel()), floats(x.numel()))
+        yield torch.bincount, (indices(x.numel()), None, 40 * (len(shape) - 1))
+        if len(shape) > 1:
+            yield torch.diagonal, (x, 1)
+            yield aten.unique_dim_consecutive, (floats(*shape[:-1], 2).detach(), 0, True, len(shape) > 2)
+            for mode, pad in product(("reflect", "replicate"), ((1, 1), (3, 0), (2, 5))):
+                yield F.pad, (x, pad, mode)
         yield torch.cat, ([x, y, x], -1)
         yield torch.stack, ([x, y], 0)
         for reduction in (0, 1, 2):

@@ -43,7 +43,8 @@ def exclusion(op: Op) -> str | None:
     def has_kernel(key: str) -> bool:
         return bool(torch._C._dispatch_has_kernel_for_dispatch_key(aten.name(), key))
 
-    if aten.is_view or {torch.Tag.view_copy, torch.Tag.inplace_view} & set(aten.tags):
+    tagged = {torch.Tag.view_copy, torch.Tag.inplace_view} & set(aten.tags) and op.family != "slice_scatter"
+    if aten.is_view or tagged:
         return VIEW
     if torch.Tag.nondeterministic_seeded in aten.tags:
         return RANDOM

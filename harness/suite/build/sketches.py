@@ -206,7 +206,10 @@ def _has_small_results(sketch: Case) -> bool:
         return False  # its work grows with the square of the classes
     meta = torch.device("meta")
     call = decode_call(
-        sketch.args, sketch.kwargs, lambda t: torch.empty(t["shape"], dtype=getattr(torch, t["dtype"]), device=meta), meta
+        sketch.args,
+        sketch.kwargs,
+        lambda t: torch.empty(t["shape"], dtype=getattr(torch, t["dtype"]), device=meta),
+        meta,
     )
     try:
         results = overload(sketch.op)(*call.args, **call.kwargs)
