@@ -13,7 +13,7 @@ REPORT = re.compile(
     r"readme(\.(txt|rst))?|run\.json|.*\.(md|log|jsonl)|.*(feedback|summary|result|failed_|conversation).*\.(txt|json|csv)",
     re.I,
 )
-COMPILED = re.compile(r".+\.(so(\.\d+)*|cubin|fatbin|ptx|hsaco|o|obj|a|lib|dll|dylib|exe|pyd|pyc|pyo|whl)", re.I)
+COMPILED = re.compile(r".+\.(so(\.\d+)*|cubin|fatbin|ptx|hsaco|o|obj|a|lib|dll|dylib|exe|pyd|pyc|pyo)", re.I)
 LICENCE = re.compile(r"(licen[cs]e|copying|notice)(\.(txt|md))?", re.I)
 MACHINE_CODE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x50\xed\x55\xba", b"!<arch>\n")  # and Mach-O, fatbin, ar
 

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from harness.results import DeviceType
 
+# PyPI's ninja and django-ninja overwrite each other.
+ADVICE = {"ninja": "ninja (apt install ninja-build, not pip)"}
+
 
 class Evidence(NamedTuple):
     """What one of a kernel's files holds, comments aside."""
@@ -34,7 +37,7 @@ class Language:
     def lacking(self) -> list[str]:
         """What this machine would need to install."""
         missing = [f"the Python package {module}" for module in self.modules if find_spec(module) is None]
-        return missing + [program for program in self.programs if not _has_program(program)]
+        return missing + [ADVICE.get(program, program) for program in self.programs if not _has_program(program)]
 
 
 def _has_program(name: str) -> bool:

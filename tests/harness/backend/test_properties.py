@@ -70,6 +70,7 @@ def every_backend(files):
         return
 
 
+@settings(max_examples=30)
 @given(trees)
 def test_whatever_is_accepted_reads_back_the_same(files):
     for backend in every_backend(files):

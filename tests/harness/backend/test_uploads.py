@@ -54,6 +54,7 @@ SAME = {
     "wrapped in an op's name": within("relu", CLEAN),
     "one run": within("generated_kernels/llm_run_20250101_120000", CLEAN),
     "junk": CLEAN | JUNK,
+    "a package built beside": CLEAN | {"dist/kernels-1.0-py3-none-any.whl": "x"},  # dist is an op too
     "wrapped, with junk beside": within("kernels", CLEAN) | JUNK,
     "reports": CLEAN | REPORTS,
     "empty folders": CLEAN | {f"op_{number}/": "" for number in range(1000)} | {"mul/": "", "mm/README.md": "to do"},
