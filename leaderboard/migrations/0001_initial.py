@@ -460,7 +460,7 @@ class Migration(migrations.Migration):
                 ("judged", models.JSONField(default=list)),
                 ("seconds", models.FloatField(default=0)),
                 ("batch", models.CharField(blank=True, max_length=32)),
-                ("sent", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ("served", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
                 ("seen", models.DateTimeField(default=django.utils.timezone.now)),
                 ("held", models.BooleanField(default=False)),
                 ("judged_before", models.PositiveIntegerField(default=0)),

@@ -65,10 +65,10 @@ class Attempt(models.Model):
     outcome = models.TextField(blank=True)
     judged = models.JSONField(default=list)  # ops, with those that gave no result on any of the run's tracks
     seconds = models.FloatField(default=0)
+    served = models.DateTimeField(default=timezone.now, db_index=True)  # when a batch last went out or came back
 
     # The batch that is out, if one is.
     batch = models.CharField(max_length=32, blank=True)
-    sent = models.DateTimeField(default=timezone.now, db_index=True)
     seen = models.DateTimeField(default=timezone.now)  # when it was last sent, or named in a heartbeat
     held = models.BooleanField(default=False)  # whether the worker's latest heartbeat named it
     judged_before = models.PositiveIntegerField(default=0)
@@ -99,7 +99,7 @@ class Attempt(models.Model):
 
     def next_batch(self) -> Batch:
         self.batch, self.held, self.judged_before = secrets.token_hex(16), False, len(self.judged)
-        self.sent = self.seen = timezone.now()
+        self.served = self.seen = timezone.now()
         self.save()
         backend, ops = self.run.backend, tuple(self.pending[: max(settings.BATCH_OPS, 1)])
         return Batch(
@@ -146,7 +146,7 @@ class Attempt(models.Model):
     @transaction.atomic
     def release(self, fault: str = "") -> None:
         """The batch is over. Whatever it left undone goes into the next one."""
-        self.batch, self.held = "", False
+        self.batch, self.held, self.served = "", False, timezone.now()
         if fault and self.pending:
             self.tries, self.furthest = self.tries + 1, max(self.furthest, len(self.judged))
         self.save()

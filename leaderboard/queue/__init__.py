@@ -23,21 +23,22 @@ def line(runs: RunQuerySet) -> list[tuple[int, str]]:
 
     Owners take turns, and so do each owner's runs. Re-judging goes behind them all, one run after another.
     """
-    last_batch = Attempt.objects.filter(run=OuterRef("pk")).order_by("-pk").values("sent")[:1]
+    last_batch = Attempt.objects.filter(run=OuterRef("pk")).order_by("-pk").values("served")[:1]
     since = Coalesce(Subquery(last_batch), "created")
-    rows = list(
-        runs.annotate(since=since).order_by("since", "pk").values_list("pk", "status", "owner", "background", "since")
+    ordered = runs.annotate(since=since).order_by("since", "pk")
+    rows: list[tuple[int, str, int, bool, datetime]] = list(
+        ordered.values_list("pk", "status", "owner", "background", "since")
     )
     if not rows:
         return []
-    lately = Attempt.objects.filter(sent__gte=rows[0][-1], run__background=False)
-    served: dict[int, datetime] = dict(lately.values_list("run__owner").annotate(last=Max("sent")))
+    lately = Attempt.objects.filter(served__gte=rows[0][-1], run__background=False)
+    served: dict[int, datetime] = dict(lately.values_list("run__owner").annotate(last=Max("served")))
     rounds: Counter[int] = Counter()
     places = []
     for pk, status, owner, background, waiting_since in rows:
         if not background:
             rounds[owner] += 1
-            places.append((rounds[owner], max(waiting_since, served.get(owner, waiting_since)), pk, status))
+            places.append((rounds[owner], max(waiting_since, served.get(owner) or waiting_since), pk, status))
     behind = sorted((pk, status) for pk, status, _, background, _ in rows if background)
     return [(pk, status) for *_, pk, status in sorted(places)] + behind
 

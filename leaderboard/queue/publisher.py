@@ -115,7 +115,7 @@ class Publisher:
         try:
             with transaction.atomic():
                 before = Worker.objects.filter(name=beat.name).values_list("session", flat=True).first()
-                out = Worker.objects.hear(beat, sent).attempts.in_flight()  # type: ignore[attr-defined]
+                out = Worker.objects.hear(beat, sent).attempts.in_flight()
                 if before != beat.session:
                     for attempt in out:
                         self._give_up(attempt)
