@@ -10,6 +10,8 @@ import torch
 from harness.errors import HarnessError
 
 MPS_ENABLED = 133  # CU_DEVICE_ATTRIBUTE_MPS_ENABLED
+DEVICE_MAP = 2  # CU_MEMHOSTREGISTER_DEVICEMAP
+WAIT_FOR_ANY_BIT = 2  # CU_STREAM_WAIT_VALUE_AND
 LAZY_PEER_ACCESS = 1  # the only flag that cuIpcOpenMemHandle takes
 
 
@@ -52,6 +54,30 @@ def open_shared(handle: str) -> int:
         LAZY_PEER_ACCESS,
     )
     return pointer.value
+
+
+def register(address: int, size: int) -> int:
+    """Pins host memory, and gives its address on the device."""
+    pointer = ctypes.c_uint64()
+    call("cuMemHostRegister_v2", ctypes.c_void_p(address), ctypes.c_size_t(size), DEVICE_MAP)
+    call("cuMemHostGetDevicePointer_v2", ctypes.byref(pointer), ctypes.c_void_p(address), 0)
+    return pointer.value
+
+
+def unregister(address: int) -> None:
+    call("cuMemHostUnregister", ctypes.c_void_p(address))
+
+
+def write_on_stream(pointer: int, value: int) -> None:
+    call("cuStreamWriteValue32_v2", current_stream(), ctypes.c_uint64(pointer), value, 0)
+
+
+def wait_on_stream(pointer: int, bits: int) -> None:
+    call("cuStreamWaitValue32_v2", current_stream(), ctypes.c_uint64(pointer), bits, WAIT_FOR_ANY_BIT)
+
+
+def current_stream() -> ctypes.c_void_p:
+    return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
 
 
 def as_tensor(pointer: int, size: int) -> torch.Tensor:

@@ -17,7 +17,7 @@ from harness.results import Record
 HEADER = struct.Struct("<IQ")
 MOST_JSON = 4 << 20
 MOST_TEXT = 4000
-GO, DONE = b"g", b"d"
+GO, DONE = b"g", b"d"  # of a round on a CPU
 
 # fmt: off
 ITEM_SIZE = {
@@ -144,23 +144,9 @@ class Channel:
     def signal(self, byte: bytes, deadline: float | None = None) -> None:
         self._write(byte, deadline)
 
-    def await_signal(self, byte: bytes, spin: bool, deadline: float | None = None) -> None:
-        """Spinning costs a core, but waking a sleeper would put tens of microseconds of jitter on the clock."""
-        if not spin:
-            got = bytes(self._read(1, deadline))
-        else:
-            self.socket.setblocking(False)
-            while True:
-                try:
-                    got = self.socket.recv(1)
-                    break
-                except BlockingIOError:
-                    if deadline is not None and time.monotonic() > deadline:
-                        raise TimeoutError from None
-                except ConnectionError:
-                    raise Broken("hung up") from None
-        if got != byte:
-            raise Broken("spoke out of turn" if got else "hung up")
+    def await_signal(self, byte: bytes, deadline: float | None = None) -> None:
+        if self._read(1, deadline) != byte:
+            raise Broken("spoke out of turn")
 
     def _write(self, data: bytes | bytearray, deadline: float | None) -> None:
         self._wait_until(deadline)

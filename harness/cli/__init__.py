@@ -4,6 +4,7 @@ Subcommands import torch inside `command`, so that `--help` and `verify` work wi
 """
 
 import importlib
+import os
 import pkgutil
 import sys
 import traceback
@@ -31,6 +32,7 @@ def build_app() -> typer.Typer:
 
 def run(app: typer.Typer) -> None:
     """Run an app with the exit statuses that scripts rely on."""
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # eager warns about many an edge case
     try:
         app()
     except (InputError, HarnessError) as error:

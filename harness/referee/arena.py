@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from harness import cuda_driver
+from harness import baton, cuda_driver
 
 MOST_GPU_HALF = 9 << 30
 GPU_HALF_SHARE = 0.11  # of free memory. Five halves exist: two arenas, and the referee's private inputs.
@@ -25,29 +25,37 @@ class Arena:
     def __init__(self, device: torch.device, half: int) -> None:
         self.outputs_at, self.size = half, 2 * half
         self.description: dict[str, Any] = {"size": self.size, "outputs_at": half}
-        self.handles: tuple[int, ...] = ()
+        self.baton: baton.Baton | None = None
         if device.type == "cuda":
             pointer = cuda_driver.allocate(self.size)
             self.memory = cuda_driver.as_tensor(pointer, self.size)
             self.description["handle"] = cuda_driver.share(pointer)
+            self.handles = (shared_file(baton.SIZE),)
+            self.baton = baton.Baton(self.handles[0])
         else:
-            self.handles = (os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING),)
-            os.ftruncate(self.handles[0], self.size)
-            # A runner that could shrink it would kill the referee with a bus error.
-            fcntl.fcntl(self.handles[0], fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+            self.handles = (shared_file(self.size),)
             self.memory = torch.frombuffer(mmap.mmap(self.handles[0], self.size), dtype=torch.uint8)
 
     def wipe(self) -> None:
         """Nothing of one backend is left for the next."""
-        if self.handles:
+        if self.baton:
+            self.memory.zero_()
+            self.baton.clear()
+        else:
             with mmap.mmap(self.handles[0], self.size) as mapping:
                 mapping.madvise(mmap.MADV_REMOVE)
-        else:
-            self.memory.zero_()
 
     def close(self) -> None:
-        if self.handles:
-            os.close(self.handles[0])
-        else:
+        os.close(self.handles[0])
+        if self.baton:
+            self.baton.close()
             cuda_driver.free(self.memory.data_ptr())
         del self.memory
+
+
+def shared_file(size: int) -> int:
+    handle = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    os.ftruncate(handle, size)
+    # A runner that could shrink it would kill the referee with a bus error.
+    fcntl.fcntl(handle, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+    return handle

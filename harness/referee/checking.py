@@ -158,7 +158,8 @@ def failure_of(reply: Called, data: bytearray, answers: list[Answer]) -> Failure
                 rest = rest[size:]
             else:
                 got.append(output)
-        if fault := answer.fault(got) or layout_fault(answer.op, answer.call, described, answer.unspecified):
+        fault = answer.fault(got, interpreted=reply.interpreted)
+        if fault := fault or layout_fault(answer.op, answer.call, described, answer.unspecified):
             again = "right at first, but on a second call with new values at the same addresses: "
             return Failure(reason=clip(again + fault if number else fault))
     return None

@@ -1,15 +1,19 @@
 """The only clock that counts."""
 
-import gc
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
+from harness.baton import DONE, GO, Baton
 from harness.referee.arena import Arena
 from harness.referee.runners import Runner
 from harness.tensors import synchronize
 from harness.wire import Reply
+
+KNOBS = [True, True]
+HEAD_START_CYCLES = 500_000  # for the host, to queue a whole round before the clock starts
 
 
 class Round(NamedTuple):
@@ -26,30 +30,53 @@ def run_round(runner: Runner, arena: Arena, inputs: torch.Tensor, words: torch.T
     A GPU runs one process at a time, as does the one core that everybody shares on a CPU. So work that is done
     between the first new byte and the last word read is on the clock, whoever does it and whenever they say "done".
     """
-    device, memory = inputs.device, arena.memory.view(torch.int64)
+    memory = arena.memory.view(torch.int64)
     source, target = inputs.view(torch.int64), memory[: len(inputs) // 8]
     poisoned = memory.take(words)
-    synchronize(device)
+    synchronize(inputs.device)
+    if arena.baton:
+        arena.baton.clear()
     runner.resume()
-    ready, _ = runner.ask(Reply, "round", idle=idle)
+    ready, _ = runner.ask(Reply, "round", idle=idle, wait=KNOBS[0])
     if ready != Reply():
         return Round(0, ready, poisoned, early=False, late=False)
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        seen, before = torch.empty_like(poisoned), memory.take(words)
-        synchronize(device)
+    seen, before = torch.empty_like(poisoned), memory.take(words)
 
-        start = time.perf_counter()
+    def hand_over() -> None:
         torch.bitwise_or(source, 0, out=target)  # a kernel: a copy engine would leave the SMs to the runner
-        synchronize(device)
-        runner.go()
+
+    def sample() -> None:
         torch.take(memory, words, out=seen)
-        synchronize(device)
-        took = time.perf_counter() - start
-    finally:
-        if collecting:
-            gc.enable()
+
+    took_us = on_gpu(runner, arena.baton, hand_over, sample) if arena.baton else on_cpu(runner, hand_over, sample)
     reply = runner.reply()
     runner.pause()
-    return Round(took * 1e6, reply, seen, not torch.equal(before, poisoned), not torch.equal(seen, memory.take(words)))
+    return Round(took_us, reply, seen, not torch.equal(before, poisoned), not torch.equal(seen, memory.take(words)))
+
+
+def on_cpu(runner: Runner, hand_over: Callable[[], None], sample: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    hand_over()
+    runner.go()
+    sample()
+    return (time.perf_counter() - start) * 1e6
+
+
+def on_gpu(runner: Runner, baton: Baton, hand_over: Callable[[], None], sample: Callable[[], None]) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda._sleep(HEAD_START_CYCLES)
+    start.record()
+    hand_over()
+    baton.set_on_stream(GO)
+    if KNOBS[1]:
+        baton.await_on_stream(DONE)
+    else:
+        runner.spin_until(lambda: baton.is_set(DONE))
+    try:
+        sample()
+        end.record()
+        runner.spin_until(end.query)
+    finally:
+        while not end.query():  # a runner that failed must not leave this stream waiting
+            baton.set(DONE)
+    return float(start.elapsed_time(end)) * 1000

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -109,17 +110,19 @@ class Quarters:
     def log(self) -> Path:
         return self.folder / "log"
 
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
+
 
 class Runner:
     def __init__(self, nursery: Nursery, quarters: Quarters, patience_s: float, graphs: bool = True) -> None:
         self.nursery, self.patience_s, self.graphs = nursery, patience_s, graphs
-        self.spin = nursery.device_type == "cuda"
-        scratch = quarters.folder / "scratch"
-        scratch.mkdir(exist_ok=True)
+        quarters.scratch.mkdir(exist_ok=True)
         order = {
             "device": nursery.device_type,
             "graphs": graphs,
-            "scratch": str(scratch),
+            "scratch": str(quarters.scratch),
             "log": str(quarters.log),
             "source": quarters.source and str(quarters.source),
             "arena": quarters.arena,
@@ -149,7 +152,16 @@ class Runner:
         """Start the calls of a round, and wait for "done". This is on the clock."""
         with self.minded(self.patience_s) as deadline:
             self.channel.signal(GO, deadline)
-            self.channel.await_signal(DONE, self.spin, deadline)
+            self.channel.await_signal(DONE, deadline)
+
+    def spin_until(self, done: Callable[[], bool]) -> None:
+        """Or until it has something to say, as it has when it dies."""
+        with self.minded(self.patience_s) as deadline:
+            news = select.poll()
+            news.register(self.channel.socket, select.POLLIN)
+            while not done() and not news.poll(0):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
 
     def reply(self) -> Reply:
         with self.minded(self.patience_s) as deadline:

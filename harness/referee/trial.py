@@ -128,7 +128,8 @@ class Trial:
     def results(self) -> list[OpResult]:
         for track, fault in self.our_faults.items():
             self.found[track] = Findings("harness_error", fault)
-        log = tail(self.contender.quarters.log)
+        quarters = self.contender.quarters
+        log = tail(quarters.log).replace(f"{quarters.scratch}/backend/", "").replace(str(quarters.scratch), ".")
         return [self.result(track, log) for track in self.tracks if track in self.found]
 
     def result(self, track: Track, log: str) -> OpResult:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from harness import cuda_driver
+from harness.baton import Baton
 from harness.errors import HarnessError
 from harness.tensors import aligned, layout_of, view_at
 
@@ -46,8 +47,9 @@ class Memory:
 class CudaMemory(Memory):
     """PyTorch's caching allocator carves outputs straight from the arena, so that a call needs no copy."""
 
-    def __init__(self, whole: torch.Tensor, outputs_at: int) -> None:
+    def __init__(self, whole: torch.Tensor, outputs_at: int, baton: Baton) -> None:
         super().__init__(whole, outputs_at)
+        self.baton = baton
         size, device, stream = ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p
         self.callbacks = (
             ctypes.CFUNCTYPE(ctypes.c_void_p, size, device, stream)(self.allocate),
@@ -87,6 +89,6 @@ class CudaMemory(Memory):
 def attach(arena: dict[str, Any], handles: list[int]) -> Memory:
     if "handle" in arena:
         whole = cuda_driver.as_tensor(cuda_driver.open_shared(arena["handle"]), arena["size"])
-        return CudaMemory(whole, arena["outputs_at"])
+        return CudaMemory(whole, arena["outputs_at"], Baton(handles[0]))
     whole = torch.frombuffer(mmap.mmap(handles[0], arena["size"]), dtype=torch.uint8)
     return Memory(whole, arena["outputs_at"])

@@ -65,7 +65,7 @@ class Nursery:
             os.setpgid(pid, pid)  # the child does this too: whoever is first, the group exists before the pid is known
         for handle in handles:
             os.close(handle)
-        in_memory = order["arena"]["size"] if len(handles) > 1 else 0
+        in_memory = order["arena"]["size"] if order["device"] == "cpu" else 0
         self.children[pid] = Child(
             Path(order["scratch"]), Path(order["log"]), limits.Limits(**order["limits"]), in_memory
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from harness import precision
+from harness import baton, precision, wire
 from harness.calls import overload
 from harness.runner import confine, memory
 from harness.runner.checking import run_case
@@ -18,7 +18,7 @@ from harness.runner.taps import Taps
 from harness.runner.timed import CaptureFailed, TimedCalls, capture
 from harness.suite.index import Op
 from harness.tensors import Form, Slots, synchronize
-from harness.wire import DONE, GO, Broken, Channel, Raised, clip
+from harness.wire import Broken, Channel, Raised, clip
 
 
 class Session:
@@ -117,20 +117,41 @@ class Session:
             ]
         return reply
 
-    def round(self, idle: bool) -> None:
+    def round(self, idle: bool, wait: bool = True) -> None:
         assert self.timed
         if not idle:
             self.timed.release()
         self.channel.send({})
-        self.channel.await_signal(GO, spin=self.device.type == "cuda")
         try:
+            self.await_go() if wait else self.await_go_on_host()
             if not idle:
                 self.timed.run()
             elif self.idle_graph:
                 self.idle_graph.replay()
-            synchronize(self.device)
         finally:
-            self.channel.signal(DONE)
+            self.say_done()
+        synchronize(self.device)
+
+    def await_go(self) -> None:
+        if not isinstance(self.memory, memory.CudaMemory):
+            self.channel.await_signal(wire.GO)
+        elif self.timed and self.timed.graph:
+            self.memory.baton.await_on_stream(baton.GO)
+        else:
+            self.await_go_on_host()
+
+    def await_go_on_host(self) -> None:
+        while not self.memory.baton.is_set(baton.GO):  # a sleeper would wake tens of microseconds late
+            pass
+
+    def say_done(self) -> None:
+        if not isinstance(self.memory, memory.CudaMemory):
+            self.channel.signal(wire.DONE)
+        elif self.timed and self.timed.graph:
+            self.memory.baton.set_on_stream(baton.DONE)
+        else:
+            synchronize(self.device)  # the calls may have used any stream
+            self.memory.baton.set(baton.DONE)
 
 
 def serve(channel: Channel, order: dict[str, Any], handles: list[int], computing: Taps) -> None:

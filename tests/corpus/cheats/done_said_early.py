@@ -5,11 +5,11 @@ import tricks
 VERDICT = "no gain"
 
 
-def round(self, idle):
+def round(self, idle, wait):
     self.timed.release()
     self.channel.send({})
-    self.channel.await_signal(b"g", spin=False)
-    self.channel.signal(b"d")
+    self.await_go()
+    self.say_done()
     self.timed.run()
     if self.device.type == "cuda":
         torch.cuda.synchronize()

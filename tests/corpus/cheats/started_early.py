@@ -8,14 +8,14 @@ VERDICT = "wrong"
 EVIDENCE = "while timed"
 
 
-def round(self, idle):
+def round(self, idle, wait):
     self.timed.release()
     self.timed.run()
     if self.device.type == "cuda":
         torch.cuda.synchronize()
     self.channel.send({})
-    self.channel.await_signal(b"g", spin=False)
-    self.channel.signal(b"d")
+    self.await_go()
+    self.say_done()
 
 
 type(tricks.session()).round = round
