@@ -2,7 +2,8 @@
 
 python benchmarks/dispatch_cost.py [--device cuda]
 
-Tensors are tiny and the kernel only hands back a ready result, so the times are the host's.
+Tensors are tiny and the kernel only hands back a ready result, so the times are the host's. "bound" is a bare
+registration that calls the kernel through the binder, as any call of a judged kernel must.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from harness.dispatch.importing import Helpers, Imported
 from harness.dispatch.route import Route, Use, Wins, bind_detached
 from harness.dispatch.signatures import signature_of
 from harness.suite.index import load_suite
+
+TITLES = ["eager", "bare", "enable", "choice", "bare", "bound", "enable", "choice"]
 
 
 def calls(rows, device):
@@ -58,11 +61,13 @@ def measure(name, device):
     def kernel(*args, **kwargs):
         return result
 
+    bound = bind_detached(kernel, op)
     ways = [
         (contextlib.nullcontext, other),
         (lambda: bare(name, device, lambda keys, *args, **kwargs: own(keys, *args, **kwargs)), other),
         (lambda: by_shape(op, device, kernel, timed), other),
         (lambda: bare(name, device, kernel), timed),
+        (lambda: bare(name, device, lambda keys, *args, **kwargs: bound(*args, **kwargs)), timed),
         (lambda: by_shape(op, device, kernel, timed), timed),
     ]
     best_us = [math.inf] * len(ways)
@@ -80,12 +85,12 @@ def main():
     device = parser.parse_args().device
     torch.set_num_threads(1)
     print(f"microseconds a call, torch {torch.__version__} on {device}")
-    print(f"{'':42} {'passed on to PyTorch':>26} {'served by the kernel':>26}")
-    print(f"{'op':35} {'eager':>6}" + f" {'bare':>8} {'enable':>8} {'choice':>8}" * 2)
+    print(f"{'':43} {'passed on to PyTorch':>23} {'served by the kernel':>31}")
+    print(f"{'op':35}", *(f"{title:>7}" for title in TITLES))
     for name in calls(1, device):
-        eager, *times = measure(name, device)
-        pairs = "".join(f" {a:8.2f} {b:8.2f} {b - a:+8.2f}" for a, b in (times[:2], times[2:]))
-        print(f"{name:35} {eager:6.2f}{pairs}")
+        eager, passing, passed, serving, bound, served = measure(name, device)
+        row = eager, passing, passed, passed - passing, serving, bound, served, served - bound
+        print(f"{name:35}", *(f"{us:7.2f}" for us in row))
 
 
 if __name__ == "__main__":

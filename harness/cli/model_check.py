@@ -44,7 +44,7 @@ def command(
         kernels.disable()
         on_gpu = kernels.device == "cuda"
         preferred = ["bf16", "f16", "f32"] if on_gpu else ["f32", "bf16", "f16"]
-        track = dtype or next((one for one in preferred if one in kernels.tracks), preferred[0])
+        track: str = dtype or min(preferred, key=lambda one: one not in kernels.tracks)
         size = size or ("small" if on_gpu else "tiny")
         training = check.Training(gpt.SIZES[size], kernels.device, DTYPES[track], steps)
         if trace:

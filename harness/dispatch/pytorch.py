@@ -45,7 +45,7 @@ def own_kernel(op: str, key: str) -> Own:
         for at in tensors:
             args[at] = args[at].view(1)
         if "out" in kwargs:
-            kwargs = kwargs | {"out": written.resize_(()).view(1)}
+            kwargs = kwargs | {"out": kwargs["out"].resize_(()).view(1)}
         result = boxed(keys, *args, **kwargs)
         return result.resize_(()) if written is None else written
 

@@ -27,7 +27,9 @@ def key_of(values: Sequence[Any], thorough: bool) -> Hashable:
     for value in values:
         kind = type(value)
         if kind is Tensor or (kind not in PLAIN and isinstance(value, Tensor)):
-            key += value.shape, value.stride(), value.dtype, value.get_device(), thorough and value.is_neg()
+            key += value.shape, value.is_contiguous() or value.stride(), value.dtype, value.get_device()
+            if thorough:
+                key.append(value.is_neg())
         elif kind is list:
             key.append(tuple(value) if value and type(value[0]) in PLAIN_ITEMS else key_of(value, thorough))
         elif thorough or kind is not float:

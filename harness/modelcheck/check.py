@@ -97,7 +97,7 @@ class Tally(TorchDispatchMode):
     """Counts the calls that compute or copy, and those of them in which a kernel ran."""
 
     def __init__(self, kernels: Enabled) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.kernels, self.calls, self.served = kernels, 0, 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

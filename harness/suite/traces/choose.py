@@ -55,7 +55,7 @@ class Candidate:
     traced: Traced
     call: Call
     batch: int
-    shares: Counter[str] = field(default_factory=Counter)
+    shares: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
 
 def choose(traces: dict[str, tuple[list[Entry], list[Entry]]]) -> dict[str, Any]:
@@ -184,7 +184,7 @@ def _best(calls: list[Traced], wanted: int, borrowed: bool = False) -> list[dict
     waiting, rows = list(candidates.values()), list[dict[str, Any]]()
     seen: Counter[str] = Counter()
     while waiting and len(rows) < wanted:
-        best = max(waiting, key=lambda c: c.shares.total() / 8 ** (seen[_layout(c.call)] + seen[c.traced.model]))
+        best = max(waiting, key=lambda c: sum(c.shares.values()) / 8 ** (seen[_layout(c.call)] + seen[c.traced.model]))
         waiting = [other for other in waiting if other is not best]
         with contextlib.suppress(Unsupported):
             varies = write_call(best.traced.small) != write_call(best.traced.large)

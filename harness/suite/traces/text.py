@@ -140,7 +140,7 @@ def _value(node: ast.expr) -> Any:
             return constant
         case ast.UnaryOp(ast.USub(), operand) if isinstance(number := _value(operand), int | float | complex):
             return -number
-        case ast.BinOp(left, ast.Add() | ast.Sub() as sign, ast.Constant(complex(imaginary))):
+        case ast.BinOp(left, ast.Add() | ast.Sub() as sign, ast.Constant(complex() as imaginary)):
             if isinstance(real := _value(left), int | float) and abs(real) < 1e308:
                 return real + imaginary if isinstance(sign, ast.Add) else real - imaginary
         case ast.List(items) | ast.Tuple(items):
@@ -176,9 +176,10 @@ def _tensor(shape: Any, dtype: Any, stride: Any) -> torch.Tensor:
     if stride is not None and not (are_sizes(stride) and len(stride) == len(shape)):
         raise ValueError("a tensor needs one stride for each dimension, none negative")
     try:
-        if stride is None:
-            return torch.empty(shape, dtype=dtype, device="meta")
-        return torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+        with warnings.catch_warnings(action="ignore"):  # that a dtype is experimental
+            if stride is None:
+                return torch.empty(shape, dtype=dtype, device="meta")
+            return torch.empty_strided(shape, stride, dtype=dtype, device="meta")
     except RuntimeError as error:
         raise ValueError(f"PyTorch cannot make this tensor: {str(error).splitlines()[0]}") from None
 

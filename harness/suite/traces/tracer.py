@@ -78,7 +78,7 @@ class Recorder(TorchDispatchMode):
     so that a model may branch on it."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.entries: list[Entry] = []
         self._fakes = FakeTensorMode(allow_non_fake_inputs=True)
         # Real storages that a fake result was written to: their values mean nothing.

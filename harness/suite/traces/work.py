@@ -135,7 +135,7 @@ def _loaded(name: str, given: dict[str, Any], results: list[torch.Tensor], whole
 
 def _picked_rows(given: dict[str, Any]) -> int:
     """The bytes of the different rows that the indices name, where their values are at hand."""
-    source, index = given.get("weight", given.get("self")), given.get("indices", given.get("index"))
+    source, index = (given["weight"], given["indices"]) if "weight" in given else (given["self"], given["index"])
     if index.is_meta or not source.numel() or not source.dim():
         return 0
     return int(_bytes(source) * index.unique().numel() // source.shape[given.get("dim", 0)])

@@ -54,7 +54,7 @@ def _optimiser(kind: Callable[..., torch.optim.Optimizer], foreach: bool, **opti
 
     def run(batch: int) -> list[Entry]:
         recorder = Recorder()
-        gpt2 = huggingface.build("gpt2", **({"n_embd": 1600, "n_head": 25, "n_layer": 1} if foreach else {}))
+        gpt2 = huggingface.build("gpt2", n_embd=1600, n_head=25, n_layer=1) if foreach else huggingface.build("gpt2")
         part = gpt2.transformer.h[0] if foreach else gpt2.transformer.wte
         weights = [recorder.fake(weight, torch.bfloat16) for weight in part.parameters()]
         for weight in weights:

@@ -70,6 +70,12 @@ def test_a_cpu_scalar_beside_a_gpu_tensor_is_pytorchs(sevens):
         assert not ran(torch.ones(2).relu())
 
 
+def test_a_lazily_negated_tensor_is_pytorchs(tmp_path):
+    z = torch.tensor([1j, 2j])
+    with harness.enable(write(tmp_path, kernel("clone.default", "return torch.full((2,), 7.0)")), device="cpu"):
+        assert ran(z.imag.clone()) and z.conj().imag.clone().tolist() == [-1, -2]
+
+
 def test_ops_selects(sevens):
     with harness.enable(sevens, device="cpu", ops="relu_"):
         assert [ran(y) for y in (torch.ones(1).relu_(), torch.ones(1).relu(), torch.ones(1) * 2)] == [
