@@ -66,7 +66,7 @@ GROUPS: dict[str, list[Trial]] = {
               [(2048, 8), (4096, 8), (4096, 16), (8192, 16), (8192, 32)]),
     ],
     "reductions": [
-        *grid("sum.dim_IntList:0 sum.dim_IntList:1 amax:0 mean.dim:0 native_batch_norm:2",
+        *grid("sum.dim_IntList:0 sum.dim_IntList:1 max.dim:2 mean.dim:0 native_batch_norm:2",
               "reduction.WARPS reduction.TILE reduction.PROGRAMS", [(8, 4096, 4), (8, 4096, 8), (4, 4096, 8), (4, 2048, 16)]),
     ],
     "products": [
@@ -94,8 +94,8 @@ def configure(trial: Trial, defaults: dict[str, Any]) -> Callable[..., Any]:
         module, constant = importlib.import_module(name.partition(".")[0]), name.partition(".")[2]
         defaults.setdefault(name, getattr(module, constant))
         setattr(module, constant, value)
-    for planner in ("pointwise", "reduction"):
-        importlib.import_module(planner).plan.cache_clear()
+    importlib.import_module("pointwise").prepared.clear()
+    importlib.import_module("reduction").plan.cache_clear()
     return bind(kernel.function, load_suite().ops[trial.op])
 
 
