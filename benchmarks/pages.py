@@ -127,7 +127,7 @@ def p95(values):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=10_000)
-    parser.add_argument("--requests", type=int, default=30, help="for each page and size")
+    parser.add_argument("--requests", type=int, default=20, help="for each page and size")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="opboard-pages-"))

@@ -184,6 +184,8 @@ def fill(count):
         if number % 20 == 0:
             reports.add(run, BUSIEST_OP, owner, "looks too fast")
     with transaction.atomic():
+        if connection.vendor == "postgresql":  # leaves out the checks of two million foreign keys
+            connection.cursor().execute("SET LOCAL session_replication_role = replica")
         for one in (users, backends, runs, kernels, rows, standings, reports):
             one.write()
     if connection.vendor == "postgresql":
