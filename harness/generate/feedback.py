@@ -71,5 +71,5 @@ def _timings(result: OpResult, device: DeviceType) -> Iterator[str]:
 
 def _shortened(text: str) -> str:
     """A compiler's first error is near the start, and a traceback's is at the end."""
-    text = text.strip()
+    text = "\n".join(line for line in text.strip().split("\n") if " -isystem " not in line)  # its command lines
     return text if len(text) <= LONGEST else f"{text[: LONGEST // 2]}\n[...]\n{text[-LONGEST // 2 :]}"

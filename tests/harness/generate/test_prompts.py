@@ -1,7 +1,9 @@
 import pytest
 
+from harness.generate.feedback import feedback
 from harness.generate.prompts import code_in
 from harness.generate.records import Reply
+from harness.results import OpResult
 
 HEAD, TAIL = "import torch\n", "def relu_kernel_impl(x):\n    return x\n"
 CODE = HEAD + TAIL
@@ -27,3 +29,10 @@ CODE = HEAD + TAIL
 )
 def test_code_in_a_reply(text, finish_reason, code):
     assert code_in(Reply(text=text, finish_reason=finish_reason, prompt_tokens=1, reply_tokens=1)) == code
+
+
+def test_a_compilers_error_is_not_crowded_out_by_its_command_line():
+    command = "nvcc" + " -isystem /usr/include" * 40
+    reason = "\n".join([command, command, "cuda.cu(3): error: oops is undefined", *["a later warning"] * 100])
+    result = OpResult(op="relu.default", track="f32", verdict="unloadable", reason=reason, kernel="kernel.py")
+    assert "oops is undefined" in feedback([result], "cuda")
