@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 
 # The site's tests again, on a PostgreSQL server of their own.
 test-postgres: .venv/installed-dev
-	OPBOARD_DATA=build/test-data $(BIN)/python -m tests.postgres $(BIN)/pytest tests/leaderboard -m "not stack or database" $(ARGS)
+	OPBOARD_DATA=build/test-data $(BIN)/python -m tests.postgres $(BIN)/pytest tests/leaderboard tests/formats -m "not stack or database" $(ARGS)
 
 # Builds the wheel, installs it elsewhere, and takes an upload through it to a ranking.
 test-wheel: .venv/installed-dev

@@ -18,7 +18,7 @@ services:
   proxy:
     image: caddy:2
     restart: unless-stopped
-    command: caddy reverse-proxy --from ${OPBOARD_HOST} --to web:8000
+    command: caddy reverse-proxy --from ${OPBOARD_HOST:?} --to web:8000
     ports: ["80:80", "443:443"]
     networks: [front]
     volumes: [certificates:/data]
@@ -78,7 +78,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: opboard
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?}
     networks: [database]
     volumes: [postgres:/var/lib/postgresql/data]
     healthcheck:
@@ -93,7 +93,7 @@ services:
     user: redis
     command: [sh, -c, "exec redis-server - --save '' <<END\nrequirepass $$REDIS_PASSWORD\nEND"]
     environment:
-      REDIS_PASSWORD: ${REDIS_PASSWORD}
+      REDIS_PASSWORD: ${REDIS_PASSWORD:?}
     networks: [database, queue]
 
 networks:

@@ -39,7 +39,7 @@ def secrets_are_out_of_reach(**kwargs: Any) -> list[checks.CheckMessage]:
     from harness.runner.confine import readable_paths
 
     readable = [Path(path).resolve() for path in readable_paths()]
-    return [
+    found: list[checks.CheckMessage] = [
         checks.Error(
             f"{secret} is inside {folder}, which a kernel judged on this machine may read.",
             hint=f"Choose another place with {variable}.",
@@ -51,4 +51,5 @@ def secrets_are_out_of_reach(**kwargs: Any) -> list[checks.CheckMessage]:
         )
         for folder in readable
         if secret.resolve().is_relative_to(folder)
-    ][:1]
+    ]
+    return found[:1]

@@ -31,10 +31,10 @@ class Scope(Record):
         )
 
     def suite(self, like: Suite | None = None) -> Suite:
-        """A suite that gives the same scores as the run's. What only describes an op is taken from `like`."""
+        """A suite that gives the same scores as the run's. `like` describes its ops, and adds untimed ones."""
         timed = {track: set(names) for track, names in self.timed.items()}
         functional = {name: name for names in timed.values() for name in sorted(names)} | self.functional
-        ops = {}
+        ops = {name: op.model_copy(update={"timed_tracks": ()}) for name, op in like.ops.items()} if like else {}
         for name, counts_as in functional.items():
             bare = Op(name=name, family=name, variant="functional", functional=name, signature="", params=(), cases={})
             tracks = tuple(track for track in timed if counts_as in timed[track])

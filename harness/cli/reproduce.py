@@ -10,7 +10,6 @@ import typer
 
 from harness.cli import FAILED
 from harness.cli._text import printable
-from harness.cli.worker import default_device
 from harness.errors import HarnessError, InputError
 from harness.results import TRACKS, DeviceType, OpResult, Plan, Run
 from harness.suite.index import load_suite
@@ -47,8 +46,8 @@ def command(
     if not confine.available():
         raise HarnessError("an artifact's source is someone else's code, and this machine cannot confine it")
 
-    published_on = artifact.run.environment.board.device_type
-    measured = run_again(artifact.backend, plan, device or (default_device() if published_on == "cuda" else "cpu"))
+    on_cpu = artifact.run.environment.board.device_type == "cpu"
+    measured = run_again(artifact.backend, plan, device or ("cpu" if on_cpu else None))
     if out:
         out.write_bytes(write_artifact(measured, artifact.backend))
     rows = compare_runs(artifact.run, measured)
@@ -66,13 +65,14 @@ def command(
         raise typer.Exit(FAILED)
 
 
-def run_again(backend: "Backend", plan: Plan, device: DeviceType) -> Run:
-    from harness.referee.referee import Referee
+def run_again(backend: "Backend", plan: Plan, device: DeviceType | None) -> Run:
+    from harness.cli.eval import start_referee
+    from harness.runner.limits import Limits
 
-    print(f"Running {len(plan.ops)} ops again on {device}...", file=sys.stderr)
     started, clock = datetime.now(UTC), time.monotonic()
     results: list[OpResult] = []
-    with Referee(device) as referee:
+    with start_referee(device, Limits()) as referee:
+        print(f"Running {len(plan.ops)} ops again on {referee.environment.board.device}...", file=sys.stderr)
         for done, found in enumerate(referee.judge(backend, plan), 1):
             results += found
             print(f"{done}/{len(plan.ops)} {found[0].op if found else ''}", file=sys.stderr)

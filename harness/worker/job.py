@@ -66,8 +66,8 @@ class JobProcess:
             yield reply
 
     def close(self) -> None:
-        self.pipe.close()
         process.stop(self.process, 5)
+        self.pipe.close()
 
     def _receive(self) -> Reply:
         deadline = time.monotonic() + SILENCE_S
@@ -87,9 +87,15 @@ class JobProcess:
         return reply
 
 
+def leave(*_: object) -> None:
+    """By an exception, so that the referee tidies up."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.exit(0)
+
+
 def main(descriptor: str, device: str, referee_name: str) -> None:
     process.die_with_parent(signal.SIGKILL)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the referee tidies up
+    signal.signal(signal.SIGTERM, leave)
     pipe = Connection(int(descriptor))
 
     def send(reply: Reply) -> None:
@@ -108,6 +114,7 @@ def main(descriptor: str, device: str, referee_name: str) -> None:
                         send(Reply(results=results, backend_hash=backend.hash))
                 send(Reply())
     except Exception as error:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         # The worker sends nothing in mid-batch, so a readable pipe is a closed one: there is nobody to tell.
         if not pipe.poll():
             traceback.print_exc()

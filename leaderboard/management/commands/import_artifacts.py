@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from django.db import transaction
 from harness.artifact import Artifact, read_artifact, verify_artifact
 from harness.artifact.keys import load_keys
 from harness.artifact.signing import Key
+from harness.backend import Backend, Kernel, function_name, hash_files
 from harness.errors import InputError
 from harness.suite.index import load_suite
 from leaderboard import text
@@ -58,11 +60,33 @@ def check(path: Path, keys: list[Key] | None) -> Checked | None:
     return Checked(path, artifact, found.key)
 
 
+def as_it_ran(artifact: Artifact) -> Backend:
+    """Its results say which file ran for each op. The installed suite may choose another, or have dropped the op."""
+    kernels = dict(artifact.backend.kernels)
+    for result in artifact.run.results:
+        if result.op not in kernels or kernels[result.op].path != result.kernel:
+            if result.kernel not in artifact.source:
+                raise InputError(f"the artifact's result for {result.op} names a file that its source lacks")
+            source = artifact.source[result.kernel]
+            kernels[result.op] = Kernel(
+                op=result.op,
+                path=result.kernel,
+                function=function_name(result.op),
+                chosen=result.chosen,
+                language=result.language,
+                family=False,
+                helpers=(),
+                hash=hash_files({result.kernel: source}),
+                lines=len(source.splitlines()),
+            )
+    return replace(artifact.backend, kernels=kernels)
+
+
 @transaction.atomic
 def store(checked: Checked, shipped: bool) -> None:
     path, artifact, key = checked
     suite = load_suite() if artifact.scope.hash == load_suite().hash else artifact.scope.suite(load_suite())
-    Run.objects.import_artifact(artifact.run, artifact.backend, path.read_bytes(), shipped, suite)
+    Run.objects.import_artifact(artifact.run, as_it_ran(artifact), path.read_bytes(), shipped, suite)
     if key and artifact.origin:
         holder = "the OpBoard project, for its shipped results" if shipped else f"imported from {artifact.origin.site}"
         PublicKey.objects.get_or_create(public_key=key.public_key, defaults={"holder": text.line(holder, 200)})

@@ -30,7 +30,7 @@ def published(referee_on):
 @pytest.fixture
 def reproduce(published, referee_on, monkeypatch, tmp_path):
     warm = referee_on("cpu")
-    monkeypatch.setattr("harness.referee.referee.Referee", lambda *_, **__: nullcontext(warm))
+    monkeypatch.setattr("harness.cli.eval.start_referee", lambda *_: nullcontext(warm))
 
     def reproduce(*options, results=None):
         run, backend = published

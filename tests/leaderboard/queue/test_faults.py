@@ -186,7 +186,7 @@ def test_a_run_waits_for_a_worker_of_its_own_device(site):
 
 @pytest.mark.parametrize(("victim", "reason"), [("job", "killed by SIGKILL"), ("worker", "worker toy died")])
 def test_a_job_that_keeps_killing_stops_after_three_tries(site, victim, reason):
-    run_id = site.client.submit(toy_backend(f"kills-{victim}", relu=f"kill {victim}"), board=site.board())["id"]
+    run_id = site.client.submit(toy_backend(f"kills-{victim}", neg=f"kill {victim}"), board=site.board())["id"]
 
     def failed():
         if all(worker.poll() is not None for worker in site.workers):
@@ -194,8 +194,8 @@ def test_a_job_that_keeps_killing_stops_after_three_tries(site, victim, reason):
         return (run := site.client.get(f"/runs/{run_id}"))["status"] == "failed" and run
 
     said = until(failed)["reason"]
-    assert "3 tries" in said and "relu.default" in said and reason in said
-    assert [op for op, *_ in site.begun(f"kills-{victim}")].count("relu.default") == 3
+    assert "3 tries" in said and "neg.default" in said and reason in said
+    assert [op for op, *_ in site.begun(f"kills-{victim}")].count("neg.default") == 3
     site.published(site.client.submit(toy_backend(f"after-{victim}"), board=site.board())["id"])
 
 
