@@ -58,7 +58,7 @@ def backend_entries(entries: Entries, names: Names, choose: str | None) -> Entri
 
 def _roots(entries: Entries, names: Names) -> set[str]:
     """The folders that hold op folders or flat kernel files. Doubtful signs count only where there are no sure ones."""
-    with_folders, flat, doubtful, unknown = set(), set(), set(), set()
+    with_folders, flat, doubtful, unknown = (set[str]() for _ in range(4))
     for path, entry in entries.items():
         file, folder = kernel_file(path), dirname(path)
         if not (path.endswith(".py") or (path.endswith(".cu") and "_implementation" in path)):

@@ -77,7 +77,7 @@ def parse_meta(content: bytes) -> tuple[Meta, list[str]]:
     if isinstance(table.get("backend"), dict):
         table = table.pop("backend") | table
     known: dict[str, Any] = {}
-    remarks = []
+    remarks: list[str] = []
     for key, value in table.items():
         if (name := SPELLINGS.get(key.lower(), key.lower())) in known:
             raise InputError(f"{FILE} gives {name} twice")

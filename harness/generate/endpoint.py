@@ -61,10 +61,10 @@ class Endpoint:
             raise Unanswered(f"the answer is no chat completion: {self._redacted(str(completion))[:300]}") from None
 
     def _complete(self, prompt: Sequence[Message], most_tokens: int) -> Any:
-        request: dict[str, Any] = {"model": self.model, "messages": [message.model_dump() for message in prompt]}
-        name = self._limit_name
+        name, messages = self._limit_name, [message.model_dump() for message in prompt]
+        request: dict[str, Any] = {"model": self.model, "messages": messages, name: most_tokens}
         try:
-            return self._client.chat.completions.create(**request | {name: most_tokens})
+            return self._client.chat.completions.create(**request)
         except openai.BadRequestError as error:
             if name != "max_tokens" or "max_completion_tokens" not in error.message:
                 raise
