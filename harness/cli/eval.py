@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from harness.artifact import write_artifact
-from harness.backend import Backend, read_backend
+from harness.backend import Backend, SeveralRuns, read_backend
 from harness.cli import FAILED, OUR_FAULT
 from harness.cli._table import as_json, print_run
 from harness.errors import InputError
@@ -56,7 +56,10 @@ def command(
 
     Exits with 0 if nothing failed, 1 if something did, 2 for unusable input and 3 for a fault of ours.
     """
-    backend = read_backend(path, choose=run)
+    try:
+        backend = read_backend(path, choose=run)
+    except SeveralRuns as error:
+        raise InputError(f"{error} (with --run NAME)") from None
     if out and (case or out.is_dir() or not os.access(out.parent, os.W_OK)):
         raise InputError("one case makes no artifact" if case else f"cannot write the artifact to {out}")
     if secret is not None and not re.fullmatch("[0-9a-f]{64}", secret):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ class Shape:
     def key(self, plan: Plan, *purpose: object) -> bytes:
         return key(plan, *purpose, self.op.name, self.track, self.case.id, self.graph)
 
-    def request(self, graph: bool) -> dict[str, object]:
+    def request(self, graph: bool) -> dict[str, Any]:
         return {
             "op": self.op.model_dump(),
             "form": self.slots.form.to_json(),

@@ -47,7 +47,7 @@ class Contender:
 
     def load(self, runner: Runner) -> None:
         kernel = self.kernel
-        request = {"op": self.op.model_dump(), "path": kernel.path, "function": kernel.function}
+        request: dict[str, Any] = {"op": self.op.model_dump(), "path": kernel.path, "function": kernel.function}
         try:
             reply = self.heard(runner.ask(Reply, "load", helpers=kernel.helpers, **request)[0])
         except Died as died:

@@ -51,7 +51,7 @@ class Placement:
         for layout, addresses in zip(reply.layouts, zip(*reply.addresses, strict=True), strict=True):
             if layout and any(at % layout.item_size or at + layout.span > arena.size for at in addresses):
                 raise Misplaced("an output lies outside the arena")
-            self.outputs.append(layout and Output(arena.memory, layout, addresses))
+            self.outputs.append(Output(arena.memory, layout, addresses) if layout else None)
 
     @cached_property
     def spans(self) -> list[list[int]]:

@@ -11,6 +11,7 @@ import torch
 from harness.wire import Raised, clip
 
 ABOUT_A_GPU = re.compile(r"cuda|gpu|nvidia|active drivers", re.IGNORECASE)
+COMPILER_COMMAND = re.compile(r"^.* -isystem .*\n", re.MULTILINE)  # so long that the error would be cut off
 A_PATH = re.compile(r"/\S+")
 NOT_IN_THE_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor")
 
@@ -32,6 +33,7 @@ class Blame:
         own = [frame for link in chain(error) for frame in self.own_frames(link)]
         # A compiler's error wraps the one that says what is wrong.
         message = "\n".join("".join(traceback.format_exception_only(link)).strip() for link in causes(error))
+        message = COMPILER_COMMAND.sub("", message)
         lines = "".join(traceback.format_list(own))
         if own:
             message += f" (line {own[-1].lineno} of {own[-1].filename})"
@@ -41,7 +43,8 @@ class Blame:
         if isinstance(error, torch.OutOfMemoryError | MemoryError):
             return raised.model_copy(update={"cause": "out_of_memory"})
         if self.device.type == "cpu" and needs_gpu(error, own):
-            return raised.model_copy(update={"cause": "needs_gpu"})
+            lacking = "Triton's interpreter cannot run this: " * (type(error).__name__ == "InterpreterError")
+            return raised.model_copy(update={"cause": "needs_gpu", "message": clip(lacking + raised.message)})
         return raised
 
     def own_frames(self, error: BaseException) -> list[traceback.FrameSummary]:

@@ -24,7 +24,7 @@ class CaptureFailed(Exception):
 
 def capture(memory: CudaMemory, work: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
     graph = torch.cuda.CUDAGraph()
-    graph.capture_begin(pool=memory.pool.id, capture_error_mode="relaxed")
+    graph.capture_begin(pool=memory.pool.id, capture_error_mode="relaxed")  # type: ignore[arg-type]
     try:
         result = work()
         with warnings.catch_warnings(action="ignore"):  # about an empty graph, which the referee will notice
