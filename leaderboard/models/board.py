@@ -21,6 +21,8 @@ class SuiteIndex(models.Model):
 
 @lru_cache(maxsize=16)
 def stored_suite(suite_hash: str) -> Suite:
+    if suite_hash == load_suite().hash:
+        return load_suite()
     return Suite.model_validate_json(SuiteIndex.objects.get(hash=suite_hash).json)
 
 

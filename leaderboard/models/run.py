@@ -106,7 +106,7 @@ class Run(models.Model):
     background = models.BooleanField(default=False)  # goes behind uploads
     shipped = models.BooleanField(default=False)
 
-    status = models.CharField(max_length=10, choices=[(name, name) for name in STATUSES], default="queued")
+    status = models.CharField(max_length=10, choices=[(name, name.title()) for name in STATUSES], default="queued")
     reason = models.TextField(blank=True)  # why it failed, or why it waits
     created = models.DateTimeField(default=timezone.now)
     started = models.DateTimeField(null=True)
