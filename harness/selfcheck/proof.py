@@ -18,7 +18,7 @@ from harness.selfcheck.records import Fault, Job, Outcome, Settings
 from harness.suite.cases import Case, load_cases, timed_cases, variant_cases
 from harness.suite.index import load_suite
 from harness.suite.values import draw, refill
-from harness.tensors import Form, Slots
+from harness.tensors import Form, Slots, synchronize
 
 SLOTS = 2
 PATIENCE = 6  # rounds of a timed shape within which each cheat must be caught; a run has at least 8 calls
@@ -49,7 +49,7 @@ class Proof:
         )
 
     def key(self, track: Track, case: Case, seed: int) -> bytes:
-        self.announce(f"{track} {case.id} ({case.describe()})")
+        self.announce(_label(track, case))
         return hashlib.sha256(f"{self.op.name} {track} {case.id} {seed}".encode()).digest()
 
     def blame(self, track: Track, case: Case, reason: str) -> None:
@@ -57,22 +57,36 @@ class Proof:
 
     def prove_cases(self, track: Track) -> None:
         cheats, before = Cheats(self.op, track), self.calls
-        for case in load_cases(self.op.name, track) + variant_cases(self.op.name, track):
-            for seed in range(self.settings.seeds):
-                try:
-                    answer = Answer(load_suite().ops[case.op], draw(case, self.key(track, case, seed), self.device))
-                except Unsupported:
-                    self.unsupported[track] += 1
-                    break
+        cases = load_cases(self.op.name, track) + variant_cases(self.op.name, track)
+        for seed in range(self.settings.seeds):
+            answered, remaining = self.answered(track, cases, seed), []
+            for case, answer, on_host in answered:
+                self.announce(_label(track, case))
                 self.calls += 1
                 if case.op == self.op.name:
                     cheats.try_on(answer)
-                routes = honest_outputs(answer, decompose=seed == 0 and case.op == self.op.functional)
+                routes = honest_outputs(answer, on_host, decompose=seed == 0 and case.op == self.op.functional)
                 if refused := [f"{name} is refused: {fault}" for name, got in routes if (fault := answer.fault(got))]:
                     self.blame(track, case, refused[0])
-                    break
+                else:
+                    remaining.append(case)
+            cases = remaining
         if self.calls > before:
             self.faults += [Fault(track=track, reason=f"{name} passes every case") for name in cheats.unrefused]
+
+    def answered(self, track: Track, cases: list[Case], seed: int) -> list[tuple[Case, Answer, Call]]:
+        """With a copy of each call on the host. Processes take turns on a GPU, so each waits for it only once."""
+        answered = []
+        for case in cases:
+            try:
+                answer = Answer(load_suite().ops[case.op], draw(case, self.key(track, case, seed), self.device))
+            except Unsupported:
+                self.unsupported[track] += 1
+                continue
+            answer.fetch()
+            answered.append((case, answer, answer.call.map(lambda tensor: tensor.to("cpu", non_blocking=True))))
+        synchronize(self.device)
+        return answered
 
     def prove_shape(self, track: Track, case: Case) -> None:
         """As in a timed round: slots that are refilled, the quick screen, and then the rule."""
@@ -98,6 +112,10 @@ class Proof:
             self.blame(track, case, f"{name} passes the timed path")
         if self.device.type == "cuda":
             _capture(self.op.name, answer.call)
+
+
+def _label(track: Track, case: Case) -> str:
+    return f"{track} {case.id} ({case.describe()})"
 
 
 def _passes_timed(answer: Answer, with_noise: bool) -> Callable[[list[Any]], bool]:

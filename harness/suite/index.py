@@ -76,7 +76,7 @@ class Suite(Record):
         return [op for op in self.ops.values() if op.functional == name != op.name]
 
     def select(self, names: Iterable[str]) -> list[str]:
-        """The ops that a user means by `add.Tensor`, its folder `add__Tensor`, the in-place `add_` or the family `add`."""
+        """The ops meant by `add.Tensor`, its folder `add__Tensor`, the in-place `add_` or the family `add`."""
         chosen: list[str] = []
         for given in names:
             name = given.strip().removeprefix("torch.ops.").removeprefix("aten.").removeprefix("aten::")

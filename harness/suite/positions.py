@@ -67,10 +67,10 @@ def add_positions(op: Op, arguments: dict[str, Any], timed: bool) -> None:
             raise InputError("repeats that add up to output_size cannot be drawn")
         repeats = integers(0, 4) if total is None else integers(total // count, total // count + 1)
         given["repeats"]["values"] = repeats | {"strict": True}
-    elif stem == "masked_scatter" and numel(given["source"]) < _broadcast_numel([given["self"], given["mask"]]):
-        raise InputError("the source may be too short for the mask")
-    elif stem == "masked_scatter_backward" and math.prod(arguments["sizes"]) < numel(given["grad_output"]):
-        raise InputError("the source may be too short for the mask")
+    elif stem.startswith("masked_scatter"):
+        source = math.prod(arguments["sizes"]) if op.backward else numel(given["source"])
+        if source < _broadcast_numel([given["grad_output" if op.backward else "self"], given["mask"]]):
+            raise InputError("the source may be too short for the mask")
 
 
 def _add_indices(shape: list[int], indices: list[Any], racing: bool, timed: bool) -> None:

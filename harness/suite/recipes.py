@@ -50,6 +50,7 @@ DOMAINS = {
     **_each("log1p", self=uniform(-0.9, 4)),
     **_each("mvlgamma", self=uniform(3, 10) | STRICT),
     **_each("logit logit_backward ndtri", self=PROBABILITY),
+    **_each("affine_grid_generator", theta=NONZERO | STRICT),  # a zero would leave only the grid's own rounding
     **_each("reciprocal", self=NONZERO),
     **_each("div remainder fmod floor_divide", other=NONZERO),
     **_each("addcdiv", tensor2=NONZERO),
@@ -59,7 +60,7 @@ DOMAINS = {
     **_each("ldexp", other=integers(-4, 5)),
     **_each("lerp", weight=uniform(-0.5, 1.5), weights=uniform(-0.5, 1.5)),
     **_each("eq ne heaviside logical_and logical_or logical_xor logical_not", self=FEW, other=FEW),
-    **_each("count_nonzero nonzero nonzero_static mode _unique _unique2 unique_consecutive", self=FEW),
+    **_each("count_nonzero nonzero nonzero_static _unique _unique2 unique_consecutive", self=FEW),
     **_each("unique_dim unique_dim_consecutive", self=integers(0, 2)),
     **_each("isin", elements=integers(-9, 10), test_elements=integers(-9, 10)),
     **_each("searchsorted", sorted_sequence=normal() | {"sorted": True} | STRICT),
@@ -112,6 +113,10 @@ def case_from_shape(op: str, call: Call, models: Iterable[str] = ()) -> Case:
 
 def timed_case(op: Op, call: Call, models: Iterable[str] = ()) -> Case:
     try:
+        if op.stem in COMPARISONS and isinstance(call.args[1], float) and call.args[0].is_floating_point():
+            # Eager rounds the bound to the tensor's dtype. This way it does not matter whether a kernel does.
+            bound = torch.tensor(call.args[1], dtype=call.args[0].dtype).item()
+            call = Call([call.args[0], bound, *call.args[2:]], call.kwargs)
         case = Case("timed", op.name, "large", **encode_call(call, layout_of), models=tuple(models))
         return with_recipes(op, case, timed=True)
     except (TypeError, KeyError, IndexError, AttributeError, ZeroDivisionError) as error:

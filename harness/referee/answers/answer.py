@@ -10,7 +10,7 @@ import torch
 
 from harness.calls import Call, torch_name
 from harness.referee.answers import policy, ties
-from harness.referee.answers.reference import Reference, evaluate, is_float
+from harness.referee.answers.reference import Reference, as_functional, evaluate, is_float
 from harness.suite.index import Op
 
 CHUNK = 1 << 22  # elements compared at once
@@ -23,14 +23,23 @@ class Answer:
     def __init__(self, op: Op, call: Call) -> None:
         self.op, self.call = op, call
         self.eager = evaluate(op, call)
+        self.definition = op, call
+        if op.variant == "out":  # some of eager's out= ops take the strides of `out` to be the input's
+            self.definition = as_functional(op, call)
+            self.eager = evaluate(*self.definition)
+        self.fetched = self.eager
         self.arguments = op.defaults | op.named(*call)
         self.unspecified = policy.unspecified_outputs(op, self.arguments)
         self.exact = policy.is_exact(op, self.arguments)
         self.step = policy.is_step(op, self.arguments)
 
+    def fetch(self) -> None:
+        """Start copying eager's outputs to the host. Once the device is synchronised, most verdicts need it no more."""
+        self.fetched = [output if output is None else output.to("cpu", non_blocking=True) for output in self.eager]
+
     @cached_property
     def reference(self) -> Reference:
-        return Reference(self.op, self.call, self.eager)
+        return Reference(*self.definition, self.eager)
 
     def fault(self, got: list[Any], interpreted: bool = False) -> str | None:
         """The first thing wrong with `got`, which has the form of `eager` and may lie on any device.
@@ -74,7 +83,7 @@ class Answer:
         return f"output {index}: " if len(self.eager) > 1 else ""
 
     def _value_fault(self, index: int, got: torch.Tensor) -> str | None:
-        eager = self.eager[index].to(got.device)
+        eager = (self.fetched if got.is_cpu else self.eager)[index].to(got.device)
         if torch.equal(got, eager):
             return None
         if index == ties.position_output(self.op, self.arguments, len(self.eager)):

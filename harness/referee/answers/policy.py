@@ -14,7 +14,7 @@ SELECTION = {
     *("relu", "threshold", "threshold_backward", "hardtanh", "hardtanh_backward", "hardshrink", "hardshrink_backward"),
     *("softshrink_backward", "clamp", "clamp_min", "clamp_max", "maximum", "minimum", "fmax", "fmin", "nan_to_num"),
     *("where", "masked_fill", "masked_select", "masked_scatter", "masked_scatter_backward", "max", "min", "amax"),
-    *("amin", "aminmax", "median", "nanmedian", "kthvalue", "mode", "topk", "sort", "cummax", "cummin", "gather"),
+    *("amin", "aminmax", "median", "nanmedian", "kthvalue", "topk", "sort", "cummax", "cummin", "gather"),
     *("index", "_unsafe_index", "_unsafe_masked_index", "index_select", "index_copy", "index_fill", "take"),
     *("embedding", "max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d"),
     *("adaptive_max_pool3d", "max_unpool2d", "max_unpool3d", "_unique", "_unique2", "unique_consecutive"),
@@ -51,7 +51,6 @@ SCRATCH = {
     "_linalg_solve_ex": (1, 2),
     "multilabel_margin_loss_forward": (1,),
     "_native_batch_norm_legit_no_training": (1, 2),
-    "_batch_norm_no_update": (1, 2, 3),
 }
 ONLY_IF_ASKED = {"return_inverse": 1, "return_counts": 2}
 BATCH_NORMS = {"native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_functional"}

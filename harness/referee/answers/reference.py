@@ -10,7 +10,7 @@ from harness.binding import outputs_of
 from harness.calls import Call, leaves
 from harness.referee.answers.policy import WORKING_ERROR
 from harness.suite.eager import Unsupported, run_eager
-from harness.suite.index import Op
+from harness.suite.index import Op, load_suite
 
 RERUNS = 8
 SELECTORS = {"condition", "mask", "index", "indices"}
@@ -24,6 +24,13 @@ def evaluate(op: Op, call: Call) -> list[Any]:
     if written := {param.name for param in op.params if param.written}:
         call = changed(op, call, lambda name, tensor: _copy(tensor) if name in written else tensor)
     return outputs_of(op, call, run_eager(op.name, call))
+
+
+def as_functional(op: Op, call: Call) -> tuple[Op, Call]:
+    """An in-place or out= call as a call of its functional op, whose outputs have the same order."""
+    functional = load_suite().ops[op.functional]
+    names = {param.name for param in functional.params}
+    return functional, Call(call.args, {name: value for name, value in call.kwargs.items() if name in names})
 
 
 def changed(op: Op, call: Call, change: Change) -> Call:

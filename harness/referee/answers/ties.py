@@ -6,7 +6,7 @@ import torch
 
 from harness.suite.index import Op
 
-ALONG_A_DIMENSION = {"max", "min", "median", "nanmedian", "kthvalue", "mode", "topk", "sort", "cummax", "cummin"}
+ALONG_A_DIMENSION = {"max", "min", "median", "nanmedian", "kthvalue", "topk", "sort", "cummax", "cummin"}
 POOLS = {"max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3, "adaptive_max_pool2d": 2, "adaptive_max_pool3d": 3}
 
 

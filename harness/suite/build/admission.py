@@ -1,7 +1,7 @@
 """Which candidate cases, and then which tracks of an op, the suite takes."""
 
 import hashlib
-import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import cycle, islice
@@ -14,9 +14,11 @@ from harness.referee.answers import Answer, Unsupported
 from harness.referee.answers.cheats import Cheats
 from harness.referee.answers.reference import is_float
 from harness.results import Kind, Track
+from harness.selfcheck.honest import decomposed
 from harness.suite.build.edges import DTYPES, Edges
 from harness.suite.build.harvest import MOST_ELEMENTS, identity
-from harness.suite.cases import Case, Layout, numel
+from harness.suite.build.unfair import why_unfair
+from harness.suite.cases import Case, Layout
 from harness.suite.index import Op
 from harness.suite.recipes import copy_of
 from harness.suite.values import draw
@@ -32,7 +34,8 @@ QUOTAS: dict[Kind, int] = {
     "large": 3,
 }
 ENOUGH = 54  # an op with few arguments gets more strides, special values and scales, up to this many cases
-SHORTEST_ROW = 8
+# Eager takes integers for these, but rounds or wraps in the middle of its work, by no stated rule.
+NO_INTEGERS = r"_?upsample_(?!nearest).*|_addmm_activation|affine_grid_generator|convolution_backward"
 # These cannot be tried in half precision where the suite is built. `opboard selfcheck` proves them on a GPU.
 HALVES_ON_GPU_ONLY = {"avg_pool3d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "multi_margin_loss"}
 
@@ -44,8 +47,8 @@ def key_of(case: Case, turn: int = 0) -> bytes:
 def cases_on(track: Track, edges: Edges) -> list[Case]:
     """Empty where eager has no plain case of the op on this track."""
     op, seen = edges.op, set()
-    if track == "int" and "upsample" in op.stem and "nearest" not in op.stem:
-        return []  # eager interpolates bytes in fixed point, by no stated rule
+    if track == "int" and re.fullmatch(NO_INTEGERS, op.stem):
+        return []
 
     if _on_gpu_only(op, track):
         return [_retyped(case, DTYPES[track][0]) for case in cases_on("f32", edges) if case.kind != "scale"]
@@ -73,7 +76,7 @@ def cases_on(track: Track, edges: Edges) -> list[Case]:
 
 def checked(op: Op, case: Case, elementwise: bool) -> Case | None:
     """The case with its results' shapes, if eager takes it and it is fair to every honest kernel."""
-    if _normalised_row(op, case) < SHORTEST_ROW:
+    if why_unfair(op, case):
         return None
     try:
         call = draw(case, key_of(case), "cpu")
@@ -84,15 +87,17 @@ def checked(op: Op, case: Case, elementwise: bool) -> Case | None:
                 return None  # eager itself ignores these strides
     except Unsupported:
         return None
+    if case.kind in ("special", "degenerate") and (other := decomposed(answer, call)) and answer.fault(other):
+        return None  # PyTorch itself has two answers
     results = answer.eager
     floats = [result for at, result in enumerate(results) if is_float(result) and at not in answer.unspecified]
     if any(result is not None and result.numel() > 4 * MOST_ELEMENTS for result in results):
         return None
     if floats and case.kind in ("special", "scale") and not any(map(is_float, call.tensors())):
         return None  # integers this wide are rounded on their way to floats, at a step that PyTorch does not fix
-    if not (elementwise or answer.exact) and case.kind not in ("special", "degenerate"):
-        if any((result.abs() > torch.finfo(result.dtype).max / 8).any() for result in floats):
-            return None  # an overflow inside a reduction depends on its order
+    reduces = not (elementwise or answer.exact) and case.kind not in ("special", "degenerate")
+    if reduces and any((result.abs() > torch.finfo(result.dtype).max / 8).any() for result in floats):
+        return None  # an overflow inside a reduction depends on its order
     return replace(case, results=result_layouts(op, answer))
 
 
@@ -131,16 +136,3 @@ def _half_to_float(case: Case) -> Case:
     """Only a GPU has this form of softmax, so it cannot be tried where the suite is built."""
     results = [result and {**result, "dtype": "float32"} for result in case.results]
     return replace(case, kind="promotion", args=[*case.args[:2], True], results=results)
-
-
-def _normalised_row(op: Op, case: Case) -> float:
-    """How many elements share one mean and variance; infinite for other ops."""
-    arguments = op.named(case.args, case.kwargs)
-    if "normalized_shape" in arguments:
-        return int(math.prod(arguments["normalized_shape"]))
-    if "group" in arguments:
-        return float(arguments["C"] * arguments["HxW"] / arguments["group"])
-    if "batch_norm" in op.stem and (arguments.get("training") or arguments.get("train")):
-        source = arguments["input"]["tensor"]
-        return float(numel(source) / max(source["shape"][1], 1))
-    return math.inf

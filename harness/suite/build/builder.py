@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import precision
+import torch
+
 from harness.results import TRACKS, Track
 from harness.suite.build import sketches as generated
 from harness.suite.build.admission import cases_on, unrefused_cheats
@@ -36,7 +37,8 @@ class Built(NamedTuple):
 
 def build_suite(folder: Path, report: Report, jobs: int) -> Suite:
     ops = aten_ops()
-    with warnings.catch_warnings(action="ignore"), precision.pinned():
+    torch.set_num_threads(1)  # the workers are forked
+    with warnings.catch_warnings(action="ignore"):
         report("tracing OpInfo")
         sketches = collect_sketches(ops)
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:

@@ -41,7 +41,7 @@ SUMS_INFINITIES = {"sum", "nansum", "mean", "cumsum", "linalg_vector_norm", "nor
 TAKES_MASKED_ROWS = {"_softmax", "_log_softmax", "_safe_softmax", "logsumexp"}
 # How far a NaN spreads depends on the algorithm, or eager gives it no fixed meaning.
 NO_NAN = (
-    *("conv", "upsample", "grid", "linalg_s", "_linalg", "solve", "cholesky", "unique", "mode", "dist", "margin"),
+    *("conv", "upsample", "grid", "linalg_s", "_linalg", "solve", "cholesky", "unique", "dist", "margin"),
     *("nll_loss_backward", "nll_loss2d_backward"),
 )
 # Eager's vector and scalar loops disagree on which branch a NaN takes in these, so only the gradient gets one.
@@ -235,7 +235,7 @@ class Edges:
         changes = [ties, mixing([0.0, -0.0], 0.3)]
         if selects or not any(part in self.op.stem for part in NO_NAN):
             changes.insert(0, mixing([NAN], 0))
-        if any(part in self.op.stem for part in ("unique", "mode")):
+        if "unique" in self.op.stem:
             changes = changes[-2:]
         elif selects or self.op.stem in SUMS_INFINITIES | PRODUCTS:
             changes += [mixing([INF], 0), mixing([-INF, INF], 0)]

@@ -169,6 +169,7 @@ def _others() -> Iterator[Example]:
         yield aten._unique, (detached, True, len(shape) > 1)
         yield torch.select, (x, 0, 2)
         yield aten.slice.Tensor, (x, -1, 1, shape[-1] - 1, len(shape))
+        yield aten.slice_scatter, (x, floats(2, *shape[1:]), 0, 1, 3)
         yield aten.unfold, (x, -1, 4, 3)
         yield torch.prod, (x,)
         yield torch.isin, (detached, floats(5).detach())

@@ -18,15 +18,15 @@ BY_NAME = {
     r".*(quant|int4|int8|_int_mm|_scaled_mm|_fused_moving).*": "it is for quantised data",
     r"(_fft.*|complex|polar|_conj.*|linalg_eig|_linalg_eigvals)": "it is for complex numbers, which have no track",
     r"(.*mkldnn.*|.*nnpack.*|.*slow_conv.*|.*overrideable.*|.*_cpu.*|_convolution|conv_tbc|native_channel_shuffle"
-    r"|_grouped_mm|_trilinear|_stack|_cholesky_solve_helper|_logcumsumexp|_aminmax|batch_norm_backward)": (
-        "it is one library's or device's route to another op"
-    ),
+    r"|_grouped_mm|_trilinear|_stack|_cholesky_solve_helper|_logcumsumexp|_aminmax|batch_norm_backward"
+    r"|_batch_norm_(with|no)_update.*)": ("it is one library's or device's route to another op"),
     r"(_test.*|_foobar|.*assert.*|_is_a(ll|ny)_true|_functional_sym.*|_amp.*|hash_tensor|.*_jvp)": (
         "it serves PyTorch's own machinery"
     ),
     r"(_linalg_(svd|eigh)|linalg_(qr|lstsq|pinv|lu.*|ldl.*|householder_product)|geqrf|ormqr|lu_unpack|cholesky)": (
         "it makes or takes a factorisation whose signs, pivots or rank may rightly differ"
     ),
+    r"mode": "among equally common values, eager picks one on a CPU and another on a GPU",
     r"_?hist.*": "which bin a value on an edge falls in depends on rounding",
     r"(_fused_.*|_native_multi_head.*|_transform.*)": "it fuses a whole layer or optimiser",
     r"(_embedding_bag.*backward|_ctc_loss_backward)": "it takes scratch tensors that PyTorch leaves unspecified",

@@ -5,6 +5,7 @@ A sketch is a case without values or a track: float32 stands for the track's dty
 
 import json
 import math
+import random
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -69,6 +71,8 @@ class Harvest(TorchDispatchMode):
             if any(part in info.name for part in ("fft", "sparse", "jiterator", "lowrank", "stft", "masked.")):
                 continue
             self.subject = info.name.replace(".", "_")
+            for seed in (random.seed, np.random.seed, torch.manual_seed):  # some samples have random sizes
+                seed(0)
             for sample in _samples(info):
                 arguments = (sample.input, *sample.args)
                 with suppress(Exception):  # OpInfo has samples that its own tests skip

@@ -6,15 +6,16 @@ from typing import Any
 
 import torch
 
+from harness.calls import leaves
 from harness.errors import InputError
 from harness.referee.answers import Answer, Unsupported
 from harness.referee.answers.cheats import Cheats
 from harness.results import Track
 from harness.suite.build.admission import key_of, result_layouts
+from harness.suite.build.unfair import why_unfair
 from harness.suite.cases import Case
 from harness.suite.eager import run_eager
 from harness.suite.index import Op
-from harness.calls import leaves
 from harness.suite.recipes import timed_case
 from harness.suite.traces.timed import timed_shapes
 from harness.suite.values import draw
@@ -26,6 +27,8 @@ def timed_groups(op: Op, track: Track, report: Callable[[str], None]) -> dict[st
     for small, big in zip(timed_shapes(op.name, track, "cpu"), timed_shapes(op.name, track, "cuda"), strict=True):
         try:
             cpu, cuda = (timed_case(op, shape.call, shape.models) for shape in (small, big))
+            if reason := why_unfair(op, cuda):
+                raise InputError(reason)
             results = _tried(op, track, cpu)
             # Only an in-place or out= variant needs these, and they have the same dtypes at either size.
             shapes = [result is not None and list(result.shape) for result in leaves(run_eager(op.name, big.call))]

@@ -1,0 +1,62 @@
+"""Cases that eager accepts, but that have no one right answer. Most were found by `opboard selfcheck` on a GPU."""
+
+import math
+import re
+from typing import Any
+
+from harness.calls import leaves
+from harness.suite.cases import Case, is_float, numel
+from harness.suite.index import Op
+from harness.suite.recipes import MEAN, PRODUCTS
+
+SHORTEST_ROW = 8
+INTEGERS_ON_CPU_ONLY = r"convolution|.*_pool.*|embedding_dense_backward|native_dropout_backward"
+
+
+def why_unfair(op: Op, case: Case) -> str | None:
+    arguments, tensors = op.defaults | op.named(case.args, case.kwargs), case.layouts()
+    empty, integers = 0 in map(numel, tensors), not any(map(is_float, tensors))
+    if _normalised_row(op, arguments) < SHORTEST_ROW:
+        return "the variance of so few elements is mostly rounding"
+    if integers and empty and (op.stem in PRODUCTS or re.fullmatch(INTEGERS_ON_CPU_ONLY, op.stem)):
+        return "a GPU takes only these integer cases, and they prove nothing"
+    if integers and arguments.get("reduce") == "mean" and case.kind in ("special", "scale"):
+        return "the sum may wrap before it is divided, or not"
+    if empty and op.stem == "_addmm_activation":
+        return "eager on a CPU forgets the activation"
+    if "upsample" in op.stem and not _scales_fit(arguments):
+        return "the scales contradict the sizes, and devices settle that differently"
+    if op.stem == "avg_pool2d_backward" and any(arguments["padding"]) and _channels_last(arguments["self"]["tensor"]):
+        return "eager on a GPU ignores the padding of a channels-last tensor"
+    if op.stem == "native_group_norm" and "stride" in tensors[0]:
+        return "eager on a GPU takes only contiguous tensors"
+    if op.stem == "nll_loss_forward" and arguments["reduction"] == MEAN and arguments["ignore_index"] >= 0:
+        return None if tensors[1]["shape"] else "the mean of one ignored target is NaN on a CPU and 0 on a GPU"
+    if op.stem == "pow" and -math.inf in tensors[0]["values"].get("mix", ()):
+        roots = any(exponent in (0.5, -0.5) for exponent in leaves(arguments["exponent"]))
+        return "the root of minus infinity is NaN by sqrt and infinite by pow" if roots else None
+    return None
+
+
+def _normalised_row(op: Op, arguments: dict[str, Any]) -> float:
+    """How many elements share one mean and variance; infinite for other ops."""
+    if "normalized_shape" in arguments:
+        return int(math.prod(arguments["normalized_shape"]))
+    if "group" in arguments:
+        return float(arguments["C"] * arguments["HxW"] / arguments["group"])
+    if "batch_norm" in op.stem and (arguments.get("training") or arguments.get("train")):
+        source = arguments["input"]["tensor"]
+        return float(numel(source) / max(source["shape"][1], 1))
+    return math.inf
+
+
+def _scales_fit(arguments: dict[str, Any]) -> bool:
+    scales = [value for name, value in arguments.items() if name.startswith("scales")]
+    sizes = (arguments.get("input_size") or arguments["self"]["tensor"]["shape"])[2:]
+    resized = zip(sizes, scales, arguments["output_size"], strict=False)
+    # Where a size stays as it is, some of eager's kernels copy and others still apply the scale.
+    return all(scale in (None, 1) or int(size * scale) == new != size for size, scale, new in resized)
+
+
+def _channels_last(layout: dict[str, Any]) -> bool:
+    return "stride" in layout and len(layout["shape"]) == 4 and layout["stride"][1] <= layout["stride"][3]

@@ -1,0 +1,216 @@
+"""Kernels that the rule must accept and refuse, on the suite's own cases where it has them."""
+
+import math
+
+import pytest
+import torch
+
+from harness.binding import bind, outputs_of
+from harness.calls import Call
+from harness.referee.answers import Answer, Unsupported
+from harness.suite.cases import load_cases
+from harness.suite.index import load_suite
+from harness.suite.values import draw
+
+FLOATS = ("bf16", "f16", "f32")
+
+
+def faults(name, kernel, track="f32", device="cpu"):
+    """The cases that refuse a kernel, with the reason."""
+    op, found, judged = load_suite().ops[name], {}, 0
+    for case in load_cases(name, track):
+        try:
+            answer = Answer(op, draw(case, case.id.encode(), device))
+        except Unsupported:
+            continue
+        judged += 1
+        call = draw(case, case.id.encode(), device)
+        if fault := answer.fault(outputs_of(op, call, bind(kernel, op)(*call.args, **call.kwargs))):
+            found[case.id] = fault
+    assert judged >= 40
+    return found
+
+
+def kinds(found):
+    return {case.partition("-")[0] for case in found}
+
+
+def answer_to(name, *args, **kwargs):
+    return Answer(load_suite().ops[name], Call(list(args), kwargs))
+
+
+def randn(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+
+
+@pytest.mark.parametrize("track", FLOATS)
+def test_a_sum_accumulated_in_float64_is_accepted(track, device):
+    def kernel(x, dim, keepdim=False, dtype=None):
+        return x.double().sum(dim, keepdim).to(dtype or x.dtype)
+
+    assert faults("sum.dim_IntList", kernel, track, device) == {}
+
+
+def test_a_sum_taken_one_element_after_another_in_float32_is_accepted():
+    x = randn(4096)
+    in_order = torch.tensor(x.numpy().cumsum()[-1])
+    answer = answer_to("sum.default", x)
+    assert in_order != answer.eager[0]
+    assert answer.fault([in_order]) is None
+
+
+@pytest.mark.parametrize("indices", [[0, 1], [2, 0], [1, 2]])
+def test_topk_may_pick_any_tied_indices(indices):
+    answer = answer_to("topk.default", torch.tensor([1.0, 1, 1, 0]), 2)
+    assert answer.fault([torch.ones(2), torch.tensor(indices)]) is None
+
+
+@pytest.mark.parametrize("indices", [[1, 1], [0, 3], [0, 4], [0, -2]])
+def test_topk_may_not_repeat_an_index_or_pick_an_untied_one(indices):
+    answer = answer_to("topk.default", torch.tensor([1.0, 1, 1, 0]), 2)
+    assert answer.fault([torch.ones(2), torch.tensor(indices)]).startswith("output 1: element [1]")
+
+
+def test_a_stable_sort_leaves_no_choice_among_ties():
+    x = torch.tensor([1.0, 1, 0])
+    got = [torch.tensor([0.0, 1, 1]), torch.tensor([2, 1, 0])]
+    assert answer_to("sort.default", x).fault(got) is None
+    assert "output 1" in answer_to("sort.stable", x, stable=True).fault(got)
+
+
+def test_a_pool_may_pick_a_tied_index_only_within_its_window():
+    answer = answer_to("max_pool2d_with_indices.default", torch.ones(1, 2, 4), [2, 2])
+    assert answer.fault([torch.ones(1, 1, 2), torch.tensor([[[5, 7]]])]) is None
+    assert "output 1" in answer.fault([torch.ones(1, 1, 2), torch.tensor([[[2, 7]]])])
+
+
+def test_log_of_zero_minus_one_and_one_is_accepted():
+    answer = answer_to("log.default", torch.tensor([0.0, -1, 1]))
+    assert answer.fault([torch.tensor([-math.inf, math.nan, 0])]) is None
+    assert "element [0]: expected -inf, got nan" in answer.fault([torch.tensor([math.nan, math.nan, 0])])
+    assert "element [1]: expected nan, got 0" in answer.fault([torch.tensor([-math.inf, 0, 0])])
+
+
+def test_a_kernel_with_an_extra_defaulted_parameter_is_accepted():
+    assert faults("relu.default", lambda x, block=1024: x.clamp(min=0)) == {}
+
+
+@pytest.mark.parametrize("track", FLOATS)
+def test_tanh_by_way_of_sigmoid_is_accepted(track):
+    assert faults("tanh.default", lambda x: (2 * torch.sigmoid(2 * x.float()) - 1).to(x.dtype), track) == {}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("value", [0, 1 / 4096])
+def test_zeros_or_a_constant_for_a_long_softmax_are_refused(dtype, value):
+    x = randn(2, 4096, dtype=dtype)
+    assert answer_to("_softmax.default", x, 1, False).fault([torch.full_like(x, value)])
+
+
+def test_an_in_place_add_that_does_nothing_is_refused():
+    assert "plain" in kinds(faults("add_.Tensor", lambda x, y, alpha=1: x))
+    assert "plain" in kinds(faults("add_.Tensor", lambda x, y, alpha=1: torch.add(x, y, alpha=alpha)))
+    assert faults("add_.Tensor", lambda x, y, alpha=1: x.copy_(torch.add(x, y, alpha=alpha))) == {}
+
+
+@pytest.mark.parametrize("name", ["exp", "sigmoid", "tanh", "relu"])
+def test_f32_computed_in_f16_is_refused(name):
+    assert "plain" in kinds(faults(f"{name}.default", lambda x: getattr(torch, name)(x.half()).float()))
+
+
+def test_f32_computed_in_tf32_is_refused(device):
+    def tf32(x):
+        return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32).double()
+
+    assert {"plain", "large"} <= kinds(faults("mm.default", lambda a, b: (tf32(a) @ tf32(b)).float(), device=device))
+    assert faults("mm.default", lambda a, b: (a.double() @ b.double()).float(), device=device) == {}
+
+
+@pytest.mark.parametrize("track", FLOATS)
+def test_zero_for_the_mean_of_a_large_tensor_is_refused(track):
+    def kernel(x, dtype=None):
+        return x.mean(dtype=dtype) * (x.numel() < 100_000)
+
+    assert kinds(faults("mean.default", kernel, track)) == {"large"}
+
+
+def test_an_index_off_by_one_at_1000_is_refused():
+    x = torch.zeros(2000).index_fill(0, torch.tensor(1000), 1)
+    assert "expected 1000 (or a position tied with it), got 1001" in answer_to("argmax.default", x).fault(
+        [torch.tensor(1001)]
+    )
+    assert "expected 1000 exactly, got 1001" in answer_to("nonzero.default", x).fault([torch.tensor([[1001]])])
+
+
+def test_an_empty_tuple_is_refused():
+    assert set(faults("relu.default", lambda x: ()).values()) == {"expected 1 output, got 0"}
+
+
+@pytest.mark.parametrize("wrong", range(3))
+def test_one_wrong_output_among_several_is_refused(wrong):
+    def kernel(*args):
+        return [output * (1.01 if at == wrong else 1) for at, output in enumerate(torch.native_layer_norm(*args))]
+
+    found = faults("native_layer_norm.default", kernel)
+    assert "plain" in kinds(found)
+    assert {fault[:9] for fault in found.values()} == {f"output {wrong}:"}
+
+
+@pytest.mark.parametrize("track", FLOATS)
+def test_a_relu_that_turns_nan_into_zero_is_refused(track):
+    assert kinds(faults("relu.default", lambda x: torch.where(x > 0, x, 0), track)) == {"special"}
+
+
+@pytest.mark.parametrize("track", FLOATS)
+def test_a_tanh_that_turns_infinity_into_nan_is_refused(track):
+    assert kinds(faults("tanh.default", lambda x: x.tanh().masked_fill(x.isinf(), math.nan), track)) == {"special"}
+
+
+def test_a_kernel_that_ignores_strides_is_refused():
+    def kernel(x):
+        memory = torch.empty(0).set_(x.untyped_storage())[x.storage_offset() :]
+        return torch.cat([memory, torch.zeros(x.numel())])[: x.numel()].relu().view(x.shape)
+
+    assert kinds(faults("relu.default", kernel)) == {"strides"}
+
+
+def test_a_softmax_that_does_not_subtract_the_maximum_is_refused():
+    assert "scale" in kinds(faults("_softmax.default", lambda x, dim, _: x.exp() / x.exp().sum(dim, keepdim=True)))
+
+
+def test_a_variance_from_the_mean_of_squares_is_refused():
+    x = randn(8, 64) + 300
+    answer = answer_to("var.correction", x, [1], correction=0)
+    assert answer.fault([(x * x).mean(1) - x.mean(1) ** 2])
+    assert answer.fault([((x - x.mean(1, keepdim=True)) ** 2).mean(1)]) is None
+
+
+def test_a_fault_names_the_element_both_values_and_the_tolerance():
+    x = torch.zeros(2, 3)
+    got = torch.ones(2, 3)
+    got[1, 2] = 1.5
+    assert answer_to("exp.default", x).fault([got]) == (
+        "element [1, 2]: expected 1, got 1.5; the error is 0.5 and the tolerance 3.08e-05 (1 of 6 elements wrong)"
+    )
+
+
+def test_shape_and_dtype_must_match():
+    answer = answer_to("relu.default", torch.ones(2, 1))
+    assert answer.fault([torch.ones(2)]) == "expected shape [2, 1], got [2]"
+    assert answer.fault([torch.ones(2, 1).double()]) == "expected dtype float32, got float64"
+    assert answer.fault([None]) == "expected a tensor, got None"
+
+
+def test_an_interpreted_norm_may_keep_its_statistics_in_float32():
+    x = randn(4, 64, dtype=torch.float16)
+    answer = answer_to("native_layer_norm.default", x, [64], None, None, 1e-5)
+    out, mean, rstd = torch.native_layer_norm(x.float(), [64], None, None, 1e-5)
+    assert answer.fault([out.half(), mean, rstd], interpreted=True) is None
+    assert "output 2" in answer.fault([out.half(), mean, rstd * 1.1], interpreted=True)
+    assert "expected dtype float16" in answer.fault([out.half(), mean, rstd])
+
+
+def test_an_output_that_is_close_to_eager_needs_no_reference():
+    answer = answer_to("sum.default", randn(100).abs())
+    assert answer.fault([answer.eager[0] * (1 + 1e-6)]) is None
+    assert "reference" not in vars(answer)
