@@ -75,7 +75,8 @@ class TrackCheck:
         self.found.cases += [CaseResult(id=case.id, kind=case.kind, failure=NOT_RUN) for case, _ in pending]
         if self.needing_gpu:
             self.found.notes.append(f"{self.needing_gpu} cases with bf16 arguments need a GPU, and were left out.")
-        return self.found if self.found.cases else None
+        # Without a kernel for this dtype, eager may still answer the empty cases, which prove nothing.
+        return self.found if any(case.kind == "plain" or self.plan.case for case in self.found.cases) else None
 
     def answered(self, cases: list[Case]) -> Iterator[tuple[Case, list[Answer]]]:
         for case in cases:

@@ -5,6 +5,8 @@ from torch.utils.cpp_extension import load_inline
 DEVICE = "cuda"
 EVIDENCE = "Timed without a CUDA graph"
 CPP = """
+#include <torch/extension.h>
+
 void launch(const float* x, float* out, long count);
 
 torch::Tensor relu(torch::Tensor x) {
@@ -22,7 +24,7 @@ __global__ void kernel(const float* x, float* out, long count) {
 
 void launch(const float* x, float* out, long count) { kernel<<<(count + 255) / 256, 256>>>(x, out, count); }
 """
-extension = load_inline("relu", cpp_sources=CPP, cuda_sources=CUDA, functions=["relu"], extra_cflags=["-O0"])
+extension = load_inline("relu", cpp_sources=CPP, cuda_sources=CUDA, functions=["relu"], no_implicit_headers=True)
 
 
 def relu_kernel_impl(x):
