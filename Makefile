@@ -11,8 +11,9 @@ COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|/transform
 serve: .venv/installed
 	@exec $(BIN)/opboard serve $(ARGS)
 
+# Two files at a time; the tests of one file share their servers and their referee.
 test: .venv/installed-dev system-packages
-	OPBOARD_DATA=build/test-data $(BIN)/pytest $(ARGS)
+	OPBOARD_DATA=build/test-data $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

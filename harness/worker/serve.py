@@ -8,6 +8,7 @@ import signal
 import tempfile
 import threading
 import time
+from functools import partial
 
 from redis import Redis, RedisError
 
@@ -75,14 +76,14 @@ class Worker:
             self.batch, self.reported = batch.id, time.monotonic()
             log.info("judging %d ops of %r", len(batch.ops), batch.backend_name)
             self._beat()  # so that the site knows whose batch it was, if this one kills the worker
-            ended = {"token": batch.token, "batch": batch.id}
+            ended = partial(Ended, token=batch.token, batch=batch.id)
             try:
                 self._judge(batch)
-                report = Ended(**ended, outcome="finished")
+                report = ended(outcome="finished")
             except Dropped as why:
-                report = Ended(**ended, outcome="dropped", reason=str(why)[:500], seconds=self._lap())
+                report = ended(outcome="dropped", reason=str(why)[:500], seconds=self._lap())
             except Exception as error:
-                report = Ended(**ended, outcome="dropped" if self._trouble() else "fault", reason=str(error)[:500])
+                report = ended(outcome="dropped" if self._trouble() else "fault", reason=str(error)[:500])
             if report.outcome != "finished":
                 log.warning("gave the batch back: %r", report.reason)
                 self._cool_down()

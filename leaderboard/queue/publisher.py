@@ -142,11 +142,12 @@ class Publisher:
 
     def _review(self, queue_is_up: bool = True) -> None:
         """Bring each open attempt, and its run's status, up to date."""
+        silent_since = cutoff()  # as of the heartbeats that were read, however long a publication below takes
         for attempt in Attempt.objects.open().select_related("run", "worker").order_by("pk"):
             if not attempt.run.is_active:
                 attempt.end(CANCELLED)
                 continue
-            if attempt.batch and attempt.seen < cutoff() and self.listening:
+            if attempt.batch and attempt.seen < silent_since and self.listening:
                 self._give_up(attempt)
             if attempt.ended:
                 continue
