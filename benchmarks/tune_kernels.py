@@ -67,7 +67,8 @@ GROUPS: dict[str, list[Trial]] = {
     ],
     "reductions": [
         *grid("sum.dim_IntList:0 sum.dim_IntList:1 max.dim:2 mean.dim:0 native_batch_norm:2",
-              "reduction.WARPS reduction.TILE reduction.PROGRAMS", [(8, 4096, 4), (8, 4096, 8), (4, 4096, 8), (4, 2048, 16)]),
+              "reduction.WARPS reduction.TILE reduction.PROGRAMS",
+              [(8, 4096, 4), (8, 4096, 8), (4, 4096, 8), (4, 2048, 16)]),
     ],
     "products": [
         *grid("mm:0 mm:1 mm:3 mm:4 bmm:0 bmm:3", "gemm.HALF_TILES", tiles(
