@@ -74,6 +74,7 @@ def fast_p_curves(rows: Sequence[BackendRow]) -> Figure | None:
             "name": label(row.backend),
             "text": plain(f"{row.backend} by {row.owner}"),
             "mode": "lines+markers",
+            "cliponaxis": False,
             "hovertemplate": HOVER,
         }
         for row in [row for row in rows if row.geomean][:MOST_CURVES]

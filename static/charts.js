@@ -8,10 +8,10 @@ function draw() {
     const { color, outlineColor: grid, backgroundColor, fontFamily } = getComputedStyle(frame);
     const font = { color, family: fontFamily, size: 12 };
     for (const axis of [layout.xaxis, layout.yaxis]) {
-      Object.assign(axis, { gridcolor: grid, zerolinecolor: grid, automargin: true, fixedrange: true });
+      Object.assign(axis, { gridcolor: grid, zerolinecolor: grid, ticklabelstandoff: 4, automargin: true, fixedrange: true });
       if (axis.title) Object.assign(axis.title, { standoff: 10, font });
     }
-    for (const shape of layout.shapes) Object.assign(shape, { layer: "below", line: { color, width: 1, dash: "dot" } });
+    for (const shape of layout.shapes) Object.assign(shape, { line: { color, width: 1, dash: "dot" } });
     const theme = {
       font,
       colorway: COLOURS,

@@ -37,7 +37,6 @@ def test_schemathesis_finds_no_fault(world, schema):
     real |= dict.fromkeys(("run", "a", "b"), run.pk)
     # Reads first, while there is something to read.
     operations = sorted((result.ok() for result in schema.get_all_operations()), key=lambda one: one.method != "get")
-    answered = set()
 
     def fuzz(operation):
         @settings(max_examples=12, phases=[Phase.generate])
@@ -45,11 +44,13 @@ def test_schemathesis_finds_no_fault(world, schema):
         def check(case, invented):
             if not invented and case.path_parameters:  # else nearly every request would end in a 404
                 case.path_parameters = {name: real.get(name, value) for name, value in case.path_parameters.items()}
-            if case.call_and_validate(headers=headers, checks=CHECKS).status_code < 300:
-                answered.add(operation.label)
+            case.call_and_validate(headers=headers, checks=CHECKS)
 
         check()
 
+    assert len(operations) > 40
     for operation in operations:
+        if operation.method == "get":
+            plain = operation.Case(path_parameters={one.name: real[one.name] for one in operation.path_parameters})
+            assert plain.call_and_validate(headers=headers, checks=CHECKS).status_code == 200, operation.label
         fuzz(operation)
-    assert answered >= {operation.label for operation in operations if operation.method == "get"}
