@@ -181,8 +181,9 @@ def _float_recipe(op: Op, name: str, layout: Layout, arguments: dict[str, Any]) 
     if op.stem in COMPARISONS and isinstance(other, int | float) and abs(other) <= 100:
         if op.stem not in ("eq", "ne"):
             return normal(other, 1)
-        near = integers(round(other) - 2, round(other) + 3)
-        return near | {"stray": other, "chance": 0.2} if other % 1 and is_float(layout) else near
+        if other % 1 and is_float(layout):
+            return FEW | {"step": other}
+        return integers(round(other) - 2, round(other) + 3)
     if op.stem == "pow" and name == "self":
         return NONZERO if isinstance(exponent, int | float) and exponent % 1 == 0 else uniform(0.1, 4)
     if op.stem in ("prod", "cumprod") or arguments.get("reduce") in ("prod", "multiply"):

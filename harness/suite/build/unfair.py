@@ -16,6 +16,8 @@ INTEGERS_ON_CPU_ONLY = r"convolution|.*_pool.*|embedding_dense_backward|native_d
 def why_unfair(op: Op, case: Case) -> str | None:
     arguments, tensors = op.defaults | op.named(case.args, case.kwargs), case.layouts()
     empty, integers = 0 in map(numel, tensors), not any(map(is_float, tensors))
+    if not tensors:
+        return "a call on numbers alone names no device"
     if _normalised_row(op, arguments) < SHORTEST_ROW:
         return "the variance of so few elements is mostly rounding"
     if integers and empty and (op.stem in PRODUCTS or re.fullmatch(INTEGERS_ON_CPU_ONLY, op.stem)):
