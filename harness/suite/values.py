@@ -245,5 +245,5 @@ def _structured(shape: list[int], recipe: dict[str, Any], source: Source) -> tor
             starts[:, -1] = recipe["count"]
         return starts
     size = shape[-1]
-    noise = (source.uniform(shape) - 0.5) / math.sqrt(size)
+    noise: torch.Tensor = (source.uniform(shape) - 0.5) / math.sqrt(size)
     return (noise + noise.mT if recipe.get("definite") else 2 * noise) + 2 * torch.eye(size, device=source.device)

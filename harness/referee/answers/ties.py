@@ -29,6 +29,7 @@ def in_eager_order(got: list[torch.Tensor], eager: list[torch.Tensor], dim: int)
 def wrong_positions(op: Op, arguments: dict[str, Any], got: torch.Tensor, eager: torch.Tensor) -> torch.Tensor:
     """Where `got` is neither eager's position nor tied with it."""
     source, shape = arguments["self"], got.shape
+    dim: Any
     if op.stem in POOLS:
         rank = POOLS[op.stem]
         wrong = ~_in_window(arguments, got, source.shape[-rank:]).flatten(-rank)

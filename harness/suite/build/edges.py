@@ -308,7 +308,7 @@ class Edges:
             last = case.args[1] if len(case.args) > 1 else None
             if isinstance(last, dict) and "tensor" in last and self.op.params[1].name not in SELECTING_PARAMS:
                 exact = {"values": integers(1, 6) | {"strict": True}}
-                wide = {"shape": [], "dtype": "int64" if track == "int" else "float32", **exact}
+                wide: Layout = {"shape": [], "dtype": "int64" if track == "int" else "float32", **exact}
                 yield replace(case, args=[case.args[0], {"tensor": wide}, *case.args[2:]])
             if track == "int" and len(case.args) > 1 and self.op.params[1].type in ("Scalar", "Tensor"):
                 yield replace(case, args=[case.args[0], 2.5, *case.args[2:]])

@@ -34,6 +34,7 @@ def examples() -> Iterator[Example]:
 
 
 def _rows() -> Iterator[Example]:
+    op: Callable[..., Any]
     for shape, dim in [((2, 4096), 1), ((37, 129), -1), ((129, 37), 0), ((4, 33, 17), 1), ((3, 50257), -1)]:
         x = floats(*shape)
         for op in (torch.softmax, torch.log_softmax, aten._safe_softmax, torch.cumsum, torch.sort):
@@ -116,6 +117,7 @@ def _images() -> Iterator[Example]:
 
 
 def _lookups() -> Iterator[Example]:
+    op: Callable[..., Any]
     for rows, width, count in [(50, 16, 12), (1500, 33, 70), (7, 64, 40), (2003, 65, 1700)]:
         table, some = floats(rows, width), min(count, rows)
         yield F.embedding, (indices(count), table)

@@ -33,7 +33,7 @@ INCIDENTAL = 60  # sketches kept of an op that other ops' samples call on the wa
 
 class Harvest(TorchDispatchMode):
     def __init__(self, ops: dict[str, Op], wanted: set[str]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.ops, self.wanted = ops, wanted
         self.sketches: dict[str, dict[str, Case]] = defaultdict(dict)
         self.subject: str | None = None

@@ -11,7 +11,7 @@ from harness.suite.index import Op, Param
 
 # native_batch_norm updates these in training, though its schema does not say so.
 SECRETLY_WRITTEN = {"native_batch_norm": ("running_mean", "running_var")}
-ENUMS = {
+ENUMS: dict[str, dict[int, Any]] = {
     "ScalarType": {4: torch.int64},
     "MemoryFormat": {0: torch.contiguous_format, 1: torch.preserve_format},
     "Layout": {0: torch.strided},

@@ -60,7 +60,7 @@ def _roughly(got: list[Any], answer: Answer) -> bool:
         if (ours.shape, ours.dtype) != (eager.shape, eager.dtype):
             return False
         for part in (slice(1000), slice(None)):
-            pair = (values.reshape(-1)[part].float() for values in (ours, eager))
-            if not torch.allclose(*pair, rtol=0.03, atol=1e-6):
+            found, expected = (values.reshape(-1)[part].float() for values in (ours, eager))
+            if not torch.allclose(found, expected, rtol=0.03, atol=1e-6):
                 return False
     return True
