@@ -12,6 +12,7 @@ from harness.cli._text import printable
 from harness.errors import HarnessError, InputError
 
 Json = dict[str, Any]
+MOST_UPLOADS = 3
 
 
 class Unreachable(HarnessError):
@@ -34,15 +35,24 @@ class Client:
             raise InputError(f"{site!r} is not a site's URL: {error}") from None
 
     def submit(self, backend: Backend, **fields: str | bool | None) -> Json:
-        """Never sent twice: an upload whose answer was lost may have been taken."""
+        """An upload whose answer was lost may have been taken, so it is looked for before it is sent again."""
         given = {name: value for name, value in fields.items() if value}
         file = (f"{backend.name}.zip", backend.to_zip(), "application/zip")
-        try:
-            return self._json(self._request("POST", "/runs", data=given, files={"file": file}))
-        except Unreachable as error:
-            if isinstance(error.__cause__, httpx.ReadError | httpx.ReadTimeout | httpx.RemoteProtocolError):
-                raise Unreachable(f"{error}. The upload may have arrived: your profile lists your runs") from None
-            raise
+        earlier = self._json(self._request("GET", "/me/runs?size=1"))["items"]
+        latest = max((run["id"] for run in earlier), default=0)
+        for _ in range(MOST_UPLOADS):
+            try:
+                return self._json(self._request("POST", "/runs", data=given, files={"file": file}))
+            except Unreachable as error:
+                if error.__cause__ is None:  # the site itself said that it failed
+                    raise
+                trouble = error
+            for run in self.get("/me/runs?size=200")["items"]:
+                if run["id"] > latest and (run["hash"], run["purpose"]) == (backend.hash, "upload"):
+                    return self.get(f"/runs/{run['id']}")
+            if isinstance(trouble.__cause__, httpx.TimeoutException):  # the site may still be at it
+                break
+        raise Unreachable(f"{trouble}. The upload may yet arrive: your profile lists your runs")
 
     def get(self, path: str) -> Json:
         return self._json(self._get(path))

@@ -5,12 +5,14 @@ import signal
 import socket
 import subprocess
 
+import httpx
 import psutil
 import pytest
 
 from harness.artifact import read_artifact
 from harness.cli.worker import claim
 from harness.errors import InputError
+from leaderboard.cli.client import Client
 from leaderboard.cli.serve import OPBOARD
 from tests.leaderboard.stack import BRISK, Stack, until
 from tests.toy import OPS, toy_backend
@@ -54,6 +56,21 @@ def test_submit_attaches_again_after_an_interruption(site, tmp_path):
     again = site.run(*advice)
     assert (first.returncode, again.returncode) == (130, 1)
     assert "5 of 6 ops verified" in again.stdout
+
+
+@pytest.mark.parametrize("lost", ["request", "answer"])
+def test_an_upload_whose_connection_breaks_makes_one_run(site, lost):
+    client, broken = Client(site.url, site.token), []
+
+    def break_once(message):
+        if getattr(message, "request", message).method == "POST" and not broken:
+            broken.append(message)
+            raise httpx.ReadError("connection reset")
+
+    client.http.event_hooks = {"request" if lost == "request" else "response": [break_once]}
+    run_id = client.submit(toy_backend(f"lost-{lost}", OPS[:1]))["id"]
+    assert broken
+    assert [run["id"] for run in client.get("/me/runs")["items"] if run["backend"] == f"lost-{lost}"] == [run_id]
 
 
 def test_submit_refuses_a_bad_token_and_an_unknown_run(site, tmp_path):
