@@ -22,7 +22,7 @@ class Child:
     false_starts: int = 0
 
     def start(self) -> "Child":
-        # In a session of its own, Ctrl-C does not reach it, and the children can be stopped in order.
+        # In a session of its own, Ctrl-C does not reach it, and the queue can be stopped last.
         self.process = subprocess.Popen(
             self.command,
             env=self.environment,

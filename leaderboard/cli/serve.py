@@ -147,6 +147,13 @@ class Site:
         web = [*python_command("gunicorn"), "--config", "python:leaderboard.cli.gunicorn", "--bind"]
         descriptor = self.listener.fileno()
         self.add(Child("web server", [*web, f"fd://{descriptor}"], environment, (descriptor,)))
+        self.stack.callback(self.hurry)
+
+    def hurry(self) -> None:
+        """Let them wind down side by side. The queue goes last, so that nobody misses it."""
+        for child in self.children:
+            if child.name != "queue":
+                child.process.terminate()
 
     def start_queue(self) -> str:
         """On a socket in a private folder, and with nothing saved: the database is the truth."""
