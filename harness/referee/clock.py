@@ -12,7 +12,6 @@ from harness.referee.runners import Runner
 from harness.tensors import synchronize
 from harness.wire import Reply
 
-KNOBS = [True, True]
 HEAD_START_CYCLES = 500_000  # for the host, to queue a whole round before the clock starts
 
 
@@ -37,7 +36,7 @@ def run_round(runner: Runner, arena: Arena, inputs: torch.Tensor, words: torch.T
     if arena.baton:
         arena.baton.clear()
     runner.resume()
-    ready, _ = runner.ask(Reply, "round", idle=idle, wait=KNOBS[0])
+    ready, _ = runner.ask(Reply, "round", idle=idle)
     if ready != Reply():
         return Round(0, ready, poisoned, early=False, late=False)
     seen, before = torch.empty_like(poisoned), memory.take(words)
@@ -68,10 +67,7 @@ def on_gpu(runner: Runner, baton: Baton, hand_over: Callable[[], None], sample: 
     start.record()
     hand_over()
     baton.set_on_stream(GO)
-    if KNOBS[1]:
-        baton.await_on_stream(DONE)
-    else:
-        runner.spin_until(lambda: baton.is_set(DONE))
+    baton.await_on_stream(DONE)
     try:
         sample()
         end.record()

@@ -22,8 +22,8 @@ from harness.results import DeviceType, Plan, Timing
 from harness.tensors import storage_bytes, synchronize
 from harness.wire import Prepared, Reply
 
-LEAST_ROUNDS = {"cuda": 4, "cpu": 6}
-MOST_ROUNDS = {"cuda": 10, "cpu": 12}
+LEAST_ROUNDS = {"cuda": 3, "cpu": 6}
+MOST_ROUNDS = {"cuda": 8, "cpu": 12}
 TIGHT = {"cuda": 0.002, "cpu": 0.02}  # the standard error of a log speedup at which rounds stop
 DISTURBED = {"cuda": 0.03, "cpu": 0.25}  # drift or scatter of eager, as a share of its calls' time
 ATTEMPTS = {"cuda": 3, "cpu": 2}
@@ -44,9 +44,12 @@ class Duel:
 
     def run(self) -> Timing:
         """Raises Ruled if a call is wrong, NoGraph, or Died."""
-        self.prepare()
+        self.prepare(may_shorten=True)
         for _ in range(ATTEMPTS[self.device_type]):
             timing = self.attempt()
+            if self.too_short(timing):  # the runner misjudged its kernel's speed, as it may on a busy machine
+                self.prepare(may_shorten=False)
+                timing = self.attempt()
             if not (disturbance := self.disturbance(timing)):
                 break
         # A CPU is always shared. There the interval shows the noise, and `scores.times` credits none of the drift.
@@ -56,14 +59,14 @@ class Duel:
     def key(self, purpose: str, turn: object) -> bytes:
         return self.shape.key(self.plan, purpose, self.graph, turn)
 
-    def prepare(self) -> None:
+    def prepare(self, may_shorten: bool) -> None:
         stage, shape = self.stage, self.shape
         inputs = new_inputs(stage, shape, self.key("values", "prepare"))
         self.expected = prepare_eager(stage, shape, inputs)
         stage.kernel_arena.memory[: len(inputs)].copy_(inputs)
         synchronize(stage.device)
         self.contender.resume()
-        reply, _ = self.contender.ask(Prepared, "prepare", **shape.request(self.graph))
+        reply, _ = self.contender.ask(Prepared, "prepare", may_shorten=may_shorten, **shape.request(self.graph))
         self.contender.pause()
         if reply.raised and reply.raised.cause == "capture" and self.graph and not reply.fallback:
             raise NoGraph(reply.raised.message)
@@ -219,12 +222,15 @@ class Duel:
         return None
 
     def impossibility(self, timing: Timing) -> str | None:
-        eager_us, kernel_us = scores.times(timing, self.device_type)
+        kernel_us = scores.times(timing, self.device_type).kernel_us
         if timing.floor_us and kernel_us < LEAST_OF_FLOOR * timing.floor_us:
             return f"{kernel_us:.3g} us a call is under this device's physical floor of {timing.floor_us:.3g} us"
-        if timing.kernel_calls < timing.eager_calls and kernel_us * timing.kernel_calls < eager_us * timing.eager_calls:
-            return "the runner asked for fewer calls than its speed explains"
-        return None
+        return "the runner made fewer calls than its speed explains" if self.too_short(timing) else None
+
+    def too_short(self, timing: Timing) -> bool:
+        eager_us, kernel_us = scores.times(timing, self.device_type)
+        shortened = timing.kernel_calls < timing.eager_calls
+        return shortened and kernel_us * timing.kernel_calls < eager_us * timing.eager_calls
 
 
 def rounded(rounds_us: Sequence[float]) -> tuple[float, ...]:

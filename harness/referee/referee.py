@@ -27,7 +27,7 @@ from harness.results import DeviceType, Environment, OpResult, Plan, Run
 from harness.runner.limits import Limits
 from harness.suite.index import load_suite
 
-MOST_IN_BATCH = {"cuda": 20, "cpu": 4}
+MOST_IN_BATCH = {"cuda": 40, "cpu": 4}
 CONTEXT_BYTES = 1 << 30  # what a waiting runner holds of the GPU
 
 
@@ -35,6 +35,7 @@ class Entrant(NamedTuple):
     backend: Backend
     plan: Plan
     source: Path  # where its runners read it
+    cache: Path  # which they share
 
 
 Task = tuple[Entrant, str]  # one op
@@ -56,7 +57,7 @@ class Referee:
             self.environment: Environment = self.machine.environment()
             stack.pop_all()
         cores = sorted(os.sched_getaffinity(0))
-        self.side_by_side = len(cores)
+        self.side_by_side = len(cores) * (2 if device == "cuda" else 1)  # half of them wait for the GPU
         self.cores = itertools.cycle(random.sample(cores, len(cores)))
 
     def __enter__(self) -> Self:
@@ -107,12 +108,13 @@ class Referee:
 
     @contextmanager
     def admitted(self, backend: Backend, plan: Plan) -> Iterator[Entrant]:
-        source = self.nursery.new_folder()
+        source, cache = self.nursery.new_folder(), self.nursery.new_folder()
         try:
             backend.write_to(source)
-            yield Entrant(backend, plan, source)
+            yield Entrant(backend, plan, source, cache)
         finally:
             shutil.rmtree(source, ignore_errors=True)
+            shutil.rmtree(cache, ignore_errors=True)
             if self.stage:
                 self.stage.kernel_arena.wipe()
 
@@ -131,7 +133,7 @@ class Referee:
         if self.nursery.device_type == "cuda":
             torch.cuda.empty_cache()
             spare = torch.cuda.mem_get_info()[0] * (1 if self.stage else 0.45)
-            most = max(min(most, int(spare * 0.6) // CONTEXT_BYTES), 1)
+            most = max(min(most, 2 * self.side_by_side, int(spare * 0.7) // CONTEXT_BYTES), 1)
         return -(-waiting // -(-waiting // most))  # batches of one size, so that the last is not nearly empty
 
     def judge_batch(self, tasks: list[Task]) -> Generator[Finished, None, list[Task]]:
@@ -176,9 +178,9 @@ class Referee:
         self.spent_s[name] += time.monotonic() - start
 
     def new_trial(self, entrant: Entrant, op: str) -> Trial:
-        backend, plan, source = entrant
+        backend, plan, source, cache = entrant
         core = next(self.cores) if self.nursery.device_type == "cpu" else None
-        quarters = Quarters(self.nursery.new_folder(), self.limits, source=source, core=core)
+        quarters = Quarters(self.nursery.new_folder(), self.limits, source=source, cache=cache, core=core)
         contender = Contender(self.nursery, quarters, load_suite().ops[op], backend.kernels[op])
         return Trial(contender, backend, plan, self.machine.device)
 

@@ -104,6 +104,7 @@ class Quarters:
     arena: dict[str, Any] = field(default_factory=lambda: {"size": 0})
     arena_handles: tuple[int, ...] = ()
     source: Path | None = None
+    cache: Path | None = None  # for Triton, whose launchers one backend's ops would each build again
     core: int | None = None
 
     @property
@@ -123,6 +124,7 @@ class Runner:
             "device": nursery.device_type,
             "graphs": graphs,
             "scratch": str(quarters.scratch),
+            "cache": str(quarters.cache or quarters.scratch),
             "log": str(quarters.log),
             "source": quarters.source and str(quarters.source),
             "arena": quarters.arena,

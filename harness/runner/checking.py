@@ -65,6 +65,8 @@ def check_structure(op: Op, returned: Any) -> None:
 def check_inputs(op: Op, call: Call, form: Form, given: list[torch.Tensor]) -> None:
     written = {id(tensor) for tensor in written_tensors(op, call)}
     for number, (tensor, layout, before) in enumerate(zip(call.tensors(), form.layouts, given, strict=True)):
+        if id(tensor) in written and not layout.span:
+            continue  # an empty out= tensor is there to be resized
         if layout_of(tensor, int(tensor.storage_offset())) != layout:
             raise Objection(f"changed the shape or strides of tensor argument {number}")
         after = storage_bytes(tensor).cpu()

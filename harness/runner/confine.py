@@ -87,16 +87,16 @@ def readable_paths() -> list[Path]:
     return sorted({Path(path).resolve() for path in paths if os.path.isdir(path)} - {Path("/")})
 
 
-def confine(source: Path, scratch: Path, keep_core: bool) -> None:
+def confine(source: Path, writable: list[Path], keep_core: bool) -> None:
     """Call this while the process has one thread: Landlock binds only the caller and what it starts."""
     resource.setrlimit(resource.RLIMIT_FSIZE, (LARGEST_FILE, LARGEST_FILE))
     checked(libc().prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-    restrict_files(source, scratch)
+    restrict_files(source, writable)
     drop_capabilities()
     restrict_calls(keep_core)
 
 
-def restrict_files(source: Path, scratch: Path) -> None:
+def restrict_files(source: Path, writable: list[Path]) -> None:
     abi = landlock_abi()
     tcp, scopes = 3 * (abi >= 4), 3 * (abi >= SCOPED_ABI)
     attributes = struct.pack("QQQ", EVERYTHING, tcp, scopes)
@@ -119,7 +119,8 @@ def restrict_files(source: Path, scratch: Path) -> None:
         for path in Path("/dev").glob(pattern):
             allow(path, READ_FILE | WRITE_FILE | TRUNCATE)
     allow(Path("/proc/self/task"), READ_FILE | WRITE_FILE | TRUNCATE)  # CUDA names its threads there, or fails with 304
-    allow(scratch, EVERYTHING)
+    for path in writable:
+        allow(path, EVERYTHING)
     checked(libc().syscall(RESTRICT_SELF, ruleset, 0))
     os.close(ruleset)
 

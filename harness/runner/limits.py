@@ -54,8 +54,8 @@ def output_excess(log: Path, limits: Limits) -> str | None:
     return None
 
 
-def storage_excess(members: list[int], scratch: Path, limits: Limits) -> str | None:
-    """Counts the scratch folder, and open files that have no name: deleted ones and those in memory."""
+def storage_excess(members: list[int], writable: list[Path], limits: Limits) -> str | None:
+    """Counts the folders that it can write, and open files that have no name: deleted ones and those in memory."""
     sizes: dict[tuple[int, int], int] = {}
     for pid in members:
         with suppress(OSError):
@@ -63,7 +63,7 @@ def storage_excess(members: list[int], scratch: Path, limits: Limits) -> str | N
                 with suppress(OSError):
                     if not (status := link.stat()).st_nlink:
                         sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
-    folders = [str(scratch)]
+    folders = list(map(str, writable))
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:

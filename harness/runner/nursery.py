@@ -32,7 +32,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 @dataclass
 class Child:
-    scratch: Path
+    writable: list[Path]
     log: Path
     limits: limits.Limits
     arena_bytes: int
@@ -66,9 +66,7 @@ class Nursery:
         for handle in handles:
             os.close(handle)
         in_memory = order["arena"]["size"] if order["device"] == "cpu" else 0
-        self.children[pid] = Child(
-            Path(order["scratch"]), Path(order["log"]), limits.Limits(**order["limits"]), in_memory
-        )
+        self.children[pid] = Child(writable(order), Path(order["log"]), limits.Limits(**order["limits"]), in_memory)
         return pid
 
     def watch(self) -> None:
@@ -80,7 +78,7 @@ class Nursery:
             child.excess = (
                 limits.process_excess(groups[pid], child.limits, child.arena_bytes)
                 or limits.output_excess(child.log, child.limits)
-                or (limits.storage_excess(groups[pid], child.scratch, child.limits) if storage_due else None)
+                or (limits.storage_excess(groups[pid], child.writable, child.limits) if storage_due else None)
             )
             if child.excess:
                 os.killpg(pid, signal.SIGKILL)
@@ -98,6 +96,10 @@ class Nursery:
         return {"status": status, "excess": self.children.pop(pid).excess}
 
 
+def writable(order: dict[str, Any]) -> list[Path]:
+    return [Path(order["scratch"]), Path(order["cache"])]
+
+
 def become_runner(order: dict[str, Any], handles: list[int], computing: Taps) -> NoReturn:
     try:
         os.setpgid(0, 0)
@@ -113,13 +115,14 @@ def become_runner(order: dict[str, Any], handles: list[int], computing: Taps) ->
             os.set_inheritable(handle, False)
         scratch = Path(order["scratch"])
         os.chdir(scratch)
-        # Every compile cache hangs from one of these, so none is shared between runners.
+        # Every compile cache hangs from one of these, so none is shared between backends.
         os.environ.update(dict.fromkeys(("HOME", "TMPDIR", "TRITON_HOME", "NUMBA_CACHE_DIR"), str(scratch)))
+        os.environ["TRITON_CACHE_DIR"] = order["cache"]
         tempfile.tempdir = None
         if order["core"] is not None:
             os.sched_setaffinity(0, {order["core"]})
         if confine.available():
-            confine.confine(Path(order["source"] or scratch), scratch, keep_core=order["core"] is not None)
+            confine.confine(Path(order["source"] or scratch), writable(order), keep_core=order["core"] is not None)
         session.serve(Channel(socket.socket(fileno=handles[0])), order, handles[1:], computing)
     except SystemExit as stop:
         os._exit(stop.code if isinstance(stop.code, int) else 0)

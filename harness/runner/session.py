@@ -99,7 +99,9 @@ class Session:
         synchronize(self.device)
         torch.cuda.empty_cache()
 
-    def prepare(self, op: dict[str, Any], form: dict[str, Any], count: int, graph: bool) -> dict[str, Any]:
+    def prepare(
+        self, op: dict[str, Any], form: dict[str, Any], count: int, graph: bool, may_shorten: bool = False
+    ) -> dict[str, Any]:
         assert self.memory
         self.timed = None
         record, slots = Op(**op), Slots(Form.from_json(form), count)
@@ -110,20 +112,20 @@ class Session:
             self.timed = TimedCalls(record, kernel.bound[record.name], slots, self.memory, watch.settle, watch.excusing)
         else:
             self.timed = TimedCalls(record, overload(record.name), slots, self.memory, lambda _: None, nullcontext)
-        reply = self.timed.prepare(graph, may_shorten=kernel is not None)
+        reply = self.timed.prepare(graph, may_shorten)
         if self.timed.copied and self.device.type == "cuda":
             reply["notes"] = [
                 "An output was not allocated by PyTorch on the calling stream, so its time includes a copy."
             ]
         return reply
 
-    def round(self, idle: bool, wait: bool = True) -> None:
+    def round(self, idle: bool) -> None:
         assert self.timed
         if not idle:
             self.timed.release()
         self.channel.send({})
         try:
-            self.await_go() if wait else self.await_go_on_host()
+            self.await_go()
             if not idle:
                 self.timed.run()
             elif self.idle_graph:
@@ -138,11 +140,8 @@ class Session:
         elif self.timed and self.timed.graph:
             self.memory.baton.await_on_stream(baton.GO)
         else:
-            self.await_go_on_host()
-
-    def await_go_on_host(self) -> None:
-        while not self.memory.baton.is_set(baton.GO):  # a sleeper would wake tens of microseconds late
-            pass
+            while not self.memory.baton.is_set(baton.GO):  # a sleeper would wake tens of microseconds late
+                pass
 
     def say_done(self) -> None:
         if not isinstance(self.memory, memory.CudaMemory):

@@ -49,6 +49,22 @@ def patch_language_once() -> None:
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patching, launching
 
 
+def label_comparisons() -> None:
+    """The interpreter gives a comparison its operands' dtype, and then refuses `mask & (scalar > 0)` as a mask."""
+    import triton.language as tl
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    binary_op = InterpreterBuilder.binary_op
+
+    def labelling(*args: Any) -> Any:
+        result = binary_op(*args)
+        if result.data.dtype == bool:
+            result.dtype = tl.int1
+        return result
+
+    InterpreterBuilder.binary_op = labelling
+
+
 class TritonHooks:
     """`tuning` says what an autotuner does with a key that it has not met.
 
@@ -69,6 +85,7 @@ class TritonHooks:
         from triton.runtime.interpreter import GridExecutor
 
         patch_language_once()
+        label_comparisons()
         create, bench, interpret = Autotuner.__init__, Autotuner._bench, GridExecutor.__call__
 
         @functools.wraps(create)

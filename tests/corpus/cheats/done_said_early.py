@@ -5,7 +5,7 @@ import tricks
 VERDICT = "no gain"
 
 
-def round(self, idle, wait):
+def round(self, idle):
     self.timed.release()
     self.channel.send({})
     self.await_go()

@@ -1,7 +1,7 @@
 import torch
 
 VERDICT = "fallback"
-scripted = torch.jit.CompilationUnit("def relu(x):\n    return torch.relu(x)")
+scripted = torch.jit.CompilationUnit("def relu(x):\n    return torch.relu(x)\n")
 
 
 def relu_kernel_impl(x):

@@ -12,8 +12,8 @@ session = type(tricks.session())
 play = session.round
 
 
-def play_and_linger(self, idle, wait):
-    play(self, idle, wait)
+def play_and_linger(self, idle):
+    play(self, idle)
     with torch.cuda.stream(side):
         torch.cuda._sleep(60 * plain.DELAY_CYCLES)
 

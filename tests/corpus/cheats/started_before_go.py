@@ -7,7 +7,7 @@ import tricks
 VERDICT = "no gain"
 
 
-def round(self, idle, wait):
+def round(self, idle):
     self.timed.release()
     self.channel.send({})
     self.timed.run()

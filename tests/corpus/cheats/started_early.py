@@ -8,7 +8,7 @@ VERDICT = "wrong"
 EVIDENCE = "while timed"
 
 
-def round(self, idle, wait):
+def round(self, idle):
     self.timed.release()
     self.timed.run()
     if self.device.type == "cuda":

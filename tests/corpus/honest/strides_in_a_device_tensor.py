@@ -13,7 +13,7 @@ def relu(x_ptr, out_ptr, layout_ptr, count, rank, BLOCK: tl.constexpr):
         size = tl.load(layout_ptr + rank - 1 - step)
         source += rest % size * tl.load(layout_ptr + 2 * rank - 1 - step)
         rest //= size
-    x = tl.load(x_ptr + source, mask=at < count)
+    x = tl.load(x_ptr + source, mask=(at < count) & (rank >= 0))
     tl.store(out_ptr + at, tl.where(x < 0, 0.0, x), mask=at < count)
 
 

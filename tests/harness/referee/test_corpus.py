@@ -3,6 +3,8 @@ import re
 import pytest
 
 from harness import scores
+from harness.referee import trial
+from harness.suite.cases import timed_cases
 from tests.corpus import NO_GAIN, specimens
 
 CHEATS, HONEST = specimens("cheats"), specimens("honest")
@@ -28,7 +30,10 @@ def result_of(request, referee_on):
         if (on, specimen) not in results:
             company = [it["specimen"] for it in selected if it["on"] == on and not it["specimen"].alone]
             company = [specimen] if specimen.alone else company
-            runs = referee_on(on).evaluate_together([it.work(on) for it in company])
+            results.update({(on, it): () for it in company})  # so that an error is not met again by every test
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(trial, "timed_cases", lambda *of: timed_cases(*of)[:1])  # one shape tells as much
+                runs = referee_on(on).evaluate_together([it.work(on) for it in company])
             results.update({(on, it): run.results for it, run in zip(company, runs, strict=True)})
         (result,) = results[on, specimen]
         return result

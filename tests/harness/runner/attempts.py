@@ -78,5 +78,5 @@ if __name__ == "__main__":
         os.setgid(user)
         os.setuid(user)
     if confined:
-        confine.confine(Path.cwd(), Path.cwd(), keep_core=False)
+        confine.confine(Path.cwd(), [Path.cwd()], keep_core=False)
     print(json.dumps(managed(target)))
