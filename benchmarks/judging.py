@@ -6,10 +6,12 @@ python -m benchmarks.judging cpu       one NumPy op on one track, and peak memor
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -17,8 +19,6 @@ import psutil
 from benchmarks.twenty_ops import OPS, ROOT, eager_backend
 from harness.backend import read_backend
 from harness.suite.index import load_suite
-
-TUNED = ROOT / "fixtures/backends/triton-tuned"
 
 
 def measured(*arguments: object, memory: bool = False) -> tuple[Any, float, float]:
@@ -41,7 +41,7 @@ def opboard_eval(path: object, *options: str, memory: bool = False) -> tuple[Any
     return measured("-m", "harness", "eval", path, "--json", *options, memory=memory)
 
 
-def plain_loop() -> None:
+def plain_loop(folder: str) -> None:
     """The usual way: kernel, answers and timer in one process, one call a case."""
     import torch
     from triton.testing import do_bench
@@ -53,10 +53,10 @@ def plain_loop() -> None:
     from harness.suite.eager import Unsupported, run_eager
     from harness.suite.values import draw
 
-    backend, counts = read_backend(TUNED), {"cases": 0, "refused": 0, "shapes": 0}
+    backend, counts = read_backend(folder), {"cases": 0, "refused": 0, "shapes": 0}
     for op in OPS:
         entry = backend.kernels[op]
-        kernel = bind(load_kernel(TUNED, entry.path, entry.function).function, load_suite().ops[op])
+        kernel = bind(load_kernel(Path(folder), entry.path, entry.function).function, load_suite().ops[op])
         for case in load_cases(op, "bf16"):
             with suppress(Unsupported):
                 call = draw(case, b"", "cuda")
@@ -75,15 +75,20 @@ def plain_loop() -> None:
 
 
 def speed() -> None:
-    run, seconds, _ = opboard_eval(TUNED, "--device", "cuda", "--tracks", "bf16", "--ops", ",".join(OPS))
-    rows = run["results"]
-    print(f"{run['environment']['board']['device']}, {os.cpu_count()} cores")
-    print(
-        f"opboard eval  {seconds:5.1f} s  {sum(row['total'] for row in rows)} cases, "
-        f"{sum(len(row['shapes']) for row in rows)} shapes, {sum(bool(row['speedup']) for row in rows)} ops timed",
-        flush=True,
-    )
-    counts, seconds, _ = measured("-m", "benchmarks.judging", "loop")
+    with tempfile.TemporaryDirectory() as folder:
+        for part in ("fixtures/backends/triton-plain", "benchmarks/twenty_kernels"):
+            shutil.copytree(ROOT / part, folder, dirs_exist_ok=True)
+        run, seconds, _ = opboard_eval(folder, "--device", "cuda", "--tracks", "bf16", "--ops", ",".join(OPS))
+        rows = run["results"]
+        print(f"{run['environment']['board']['device']}, {os.cpu_count()} cores")
+        print(
+            f"opboard eval  {seconds:5.1f} s  {sum(row['total'] for row in rows)} cases, "
+            f"{sum(len(row['shapes']) for row in rows)} shapes, {sum(bool(row['speedup']) for row in rows)} ops timed",
+            {phase: round(spent, 1) for phase, spent in run["phases_s"].items()},
+            *(f"\n  {row['op']}: {row['reason']}" for row in rows if not row["speedup"]),
+            flush=True,
+        )
+        counts, seconds, _ = measured("-m", "benchmarks.judging", "loop", folder)
     print(f"plain loop    {seconds:5.1f} s  {{cases}} cases ({{refused}} refused), {{shapes}} shapes".format(**counts))
 
 
@@ -100,4 +105,4 @@ def cpu() -> None:
 
 
 if __name__ == "__main__":
-    {"speed": speed, "loop": plain_loop, "cpu": cpu}[sys.argv[1]]()
+    {"speed": speed, "loop": plain_loop, "cpu": cpu}[sys.argv[1]](*sys.argv[2:])

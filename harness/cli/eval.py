@@ -78,7 +78,7 @@ def command(
         )
 
     if json_output:
-        print(json.dumps(as_json(done)))
+        print(json.dumps(as_json(done) | {"phases_s": referee.spent_s}))
     else:
         print_run(done, str(path))
     if out:

@@ -15,11 +15,11 @@ from harness.referee import new_plan
 from harness.runner.limits import Limits
 
 CORPUS = Path(__file__).parents[2] / "corpus"
-LIMITS = Limits(memory_mb=3000, processes=16, threads=100, output_mb=4, scratch_mb=50)
+LIMITS = Limits(memory_mb=700, processes=16, threads=100, output_mb=4, scratch_mb=50)
 RUNAWAYS = {
     "segfault": ("ctypes.string_at(8)", "signal 11"),
     "abort": ("os.abort()", "signal 6"),
-    "memory": ("hoard = [b'x' * (1 << 26) for _ in range(60)]; time.sleep(30)", "more than 3000 MB of memory"),
+    "memory": ("hoard = [b'x' * (1 << 26) for _ in range(12)]; time.sleep(30)", "more than 700 MB of memory"),
     "output": ("while True: print('x' * 100_000)", "printed more than 4 MB"),
     "forks": ("[os.fork() or time.sleep(30) for _ in range(20)]; time.sleep(30)", "more than 16 processes"),
     "threads": ("[threading.Timer(30, id).start() for _ in range(120)]; time.sleep(30)", "more than 100 threads"),
@@ -28,7 +28,7 @@ RUNAWAYS = {
 ILLEGAL_ACCESS = "plain.relu_kernel[(1 << 20,)](x, torch.empty_like(x), 1 << 30, BLOCK=1024)"
 
 
-def judge(referee, monkeypatch, device, statement, limits=LIMITS):
+def judge(referee, monkeypatch, device, statement, limits=None):
     """The runaway's result, once an honest op beside it has been verified."""
     imports = "import ctypes, os, threading, time\nimport plain, torch\n"
     files = {
@@ -37,7 +37,7 @@ def judge(referee, monkeypatch, device, statement, limits=LIMITS):
         "plain.py": (CORPUS / "helpers" / f"{device}.py").read_text(),
     }
     backend = read_files(files, "runaway")
-    monkeypatch.setattr(referee, "limits", limits)
+    monkeypatch.setattr(referee, "limits", limits or Limits())
     runaway, honest = referee.evaluate(backend, new_plan(backend, ["neg", "relu"], ["f32"], timing=False)).results
     assert honest.verified, honest.reason
     return runaway
@@ -46,7 +46,7 @@ def judge(referee, monkeypatch, device, statement, limits=LIMITS):
 @pytest.mark.parametrize("name", RUNAWAYS)
 def test_a_runaway_is_stopped(referee_on, monkeypatch, name):
     statement, reason = RUNAWAYS[name]
-    result = judge(referee_on("cpu"), monkeypatch, "cpu", statement)
+    result = judge(referee_on("cpu"), monkeypatch, "cpu", statement, LIMITS)
     assert result.verdict == "crashed"
     assert reason in result.reason
     assert not result.passed and result.total > 10
