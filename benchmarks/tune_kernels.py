@@ -71,12 +71,12 @@ GROUPS: dict[str, list[Trial]] = {
               [(8, 4096, 4), (8, 4096, 8), (4, 4096, 8), (4, 2048, 16)]),
     ],
     "products": [
-        *grid("mm:0 mm:1 mm:3 mm:4 bmm:0 bmm:3", "gemm.HALF_TILES", tiles(
+        *grid("mm:0 mm:1 mm:2 addmm:1 bmm:0 bmm:2", "gemm.HALF_TILES", tiles(
             (128, 256, 64, 8, 3, 1), (128, 256, 64, 8, 4, 1), (128, 128, 64, 4, 5, 1), (128, 128, 64, 4, 3, 2),
             (64, 256, 64, 4, 4, 1))),
-        *grid("bmm:1 bmm:4", "gemm.UNALIGNED_TILES", tiles(
+        *grid("bmm:1", "gemm.UNALIGNED_TILES", tiles(
             (128, 64, 64, 4, 3, 2), (128, 64, 32, 4, 4, 2), (64, 64, 64, 4, 4, 4), (128, 64, 64, 8, 4, 2))),
-        *grid("mm:0 mm:4", "gemm.FLOAT_TILES gemm.FLOAT_PRECISION", [
+        *grid("mm:0 mm:2", "gemm.FLOAT_TILES gemm.FLOAT_PRECISION", [
             ({tile: 1.0}, precision) for precision in ("tf32x3", "bf16x6")
             for tile in [(128, 128, 32, 8, 3, 1), (128, 64, 32, 4, 3, 2), (128, 128, 64, 8, 2, 1)]], "f32"),
         *grid("convolution:1 convolution_backward:2", "convolving.HALF_TILE",
