@@ -236,7 +236,7 @@ def _structured(shape: list[int], recipe: dict[str, Any], source: Source) -> tor
         within = [dim + 1 for dim in recipe["dims"]]
         others = [dim for dim in range(len(shape)) if dim not in within]
         order = source.uniform([*(shape[dim] for dim in others), recipe["count"]]).argsort(stable=True)
-        chosen = order[..., : math.prod(shape[dim] for dim in within)] + recipe.get("first", 0)
+        chosen: torch.Tensor = order[..., : math.prod(shape[dim] for dim in within)] + recipe.get("first", 0)
         return chosen.reshape([shape[dim] for dim in others + within]).movedim(list(range(len(shape))), others + within)
     if recipe["draw"] == "offsets":
         starts = source.integers(shape, 0, max(1, recipe["count"])).sort().values

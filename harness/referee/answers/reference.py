@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import torch
@@ -66,13 +67,13 @@ def is_float(value: Any) -> bool:
 
 
 class Reference:
-    """The op in float64. Where eager has no float64 form of a call, its own answer stands in."""
+    """The op in float64: on the host if the device refuses it. Where both do, eager's own answer stands in."""
 
     def __init__(self, op: Op, call: Call, eager: list[Any]) -> None:
         self.op, self.call, self.values = op, call, eager
         only_integers = not any(is_float(value) for value in leaves(call.args))
-        for integers in (only_integers, not only_integers):
-            wide = widened(op, call, torch.float64, integers)
+        for on_host, integers in product((False, True), (only_integers, not only_integers)):
+            wide = widened(op, call.map(torch.Tensor.cpu) if on_host else call, torch.float64, integers)
             try:
                 values = evaluate(op, wide)
             except Unsupported:

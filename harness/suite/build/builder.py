@@ -92,7 +92,7 @@ def build_op(op: Op, others: Iterable[Op], sketches: list[Case], report: Report)
     admitted = [entry for member in family if (entry := _entry(member, groups)).cases]
     if groups:
         report(f"{op.name}: {admitted[0].cases}")
-        reason = f"no plain case of {op.name} can be made into one of its calls"
+        reason = f"too few cases of {op.name} can be made into its calls"
     left_out = {member.name: reason for member in family if member.name not in {entry.name for entry in admitted}}
     return Built(admitted, encode_cases(groups), left_out)
 
@@ -102,7 +102,13 @@ def _entry(op: Op, groups: dict[str, list[Case]]) -> Op:
         cases = groups.get(group, [])
         return cases if op.name == op.functional else [made for case in cases if (made := as_variant(case, op))]
 
-    counts: dict[Track, int] = {t: len(own(t)) for t in TRACKS if any(case.kind == "plain" for case in own(t))}
+    def proves(track: Track) -> bool:
+        """An in-place op takes only the cases whose result fits its first argument, and they may be too few."""
+        cases = own(track)
+        fewer = op.variant == "inplace" and len(cases) < len(groups.get(track, []))
+        return any(case.kind == "plain" for case in cases) and not (fewer and unrefused_cheats(op, track, cases))
+
+    counts = {track: len(own(track)) for track in TRACKS if proves(track)}
     timed = tuple(track for track in counts if own(f"{track} timed on cpu") and own(f"{track} timed on cuda"))
     used = usage().get(op.functional)
     known = {"models": used.models, "usage": used.weight} if used else {}
