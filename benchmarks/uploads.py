@@ -58,10 +58,9 @@ def kill_at_random(site, every_s, stop, kills):
 def upload(site, number, deadline):
     """The id of an accepted upload and its seconds to the end, or None if it got no answer."""
     start = time.monotonic()
+    backend = toy_backend(f"upload-{number}", **{op.partition(".")[0]: "sleep 0.02" for op in OPS})
     try:
-        run_id = site.client.submit(toy_backend(f"upload-{number}", **{op.split(".")[0]: "sleep 0.02" for op in OPS}))[
-            "id"
-        ]
+        run_id = site.client.submit(backend)["id"]
     except HarnessError:
         return None
     for _ in site.client.follow(run_id, longest_pause_s=1):

@@ -38,7 +38,7 @@ class Client:
         """An upload whose answer was lost may have been taken, so it is looked for before it is sent again."""
         given = {name: value for name, value in fields.items() if value}
         file = (f"{backend.name}.zip", backend.to_zip(), "application/zip")
-        earlier = self._json(self._request("GET", "/me/runs?size=1"))["items"]
+        earlier = self._json(self._get("/me/runs?size=1", patience_s=2))["items"]  # a wrong address fails quickly
         latest = max((run["id"] for run in earlier), default=0)
         for _ in range(MOST_UPLOADS):
             try:
@@ -55,7 +55,7 @@ class Client:
         raise Unreachable(f"{trouble}. The upload may yet arrive: your profile lists your runs")
 
     def get(self, path: str) -> Json:
-        return self._json(self._get(path))
+        return self._json(self._get(path, self.patience_s))
 
     def follow(self, run_id: int, longest_pause_s: float = 2) -> Iterator[Json]:
         """The run, again and again until it has ended."""
@@ -68,10 +68,10 @@ class Client:
             time.sleep(pause_s := min(pause_s * 1.2, longest_pause_s))
 
     def artifact(self, run_id: int) -> bytes:
-        return self._get(f"/runs/{run_id}/artifact").content
+        return self._get(f"/runs/{run_id}/artifact", self.patience_s).content
 
-    def _get(self, path: str) -> httpx.Response:
-        deadline = time.monotonic() + self.patience_s
+    def _get(self, path: str, patience_s: float) -> httpx.Response:
+        deadline = time.monotonic() + patience_s
         while True:
             try:
                 return self._request("GET", path)
