@@ -22,6 +22,8 @@ from harness.suite.recipes import case_from_shape
 
 FUNCTIONAL = [op.name for op in load_suite().ops.values() if op.variant == "functional"]
 SAMPLE = [*FUNCTIONAL[::40], "topk.default", "native_layer_norm_backward.default", "add_.Tensor", "max.dim_max"]
+# A GPU refuses this one in float64, and eager's own out= form of the other is wrong.
+SAMPLE += ["_upsample_bicubic2d_aa.default", "binary_cross_entropy.out"]
 F32 = Settings(device="cpu", tracks=("f32",), seeds=1)
 
 

@@ -61,3 +61,9 @@ def test_the_version_rises_only_with_a_change(sinh, tmp_path):
     changed, files = write(built("cosh.default", tensor([5])))
     assert (first.version, changed.version) == (1, 2) and changed.hash != first.hash
     assert files.keys() == {"index.json", "cosh.default.json.gz"}
+
+
+def test_an_in_place_op_needs_telling_cases_of_its_own():
+    result = built("gt.Scalar", tensor([5]), 2)  # in place it takes only bools, and none is over 2
+    assert {op.name for op in result.ops} == {"gt.Scalar", "gt.Scalar_out"}
+    assert "too few cases" in result.left_out["gt_.Scalar"]
