@@ -30,9 +30,10 @@ LONGEST_S = 900
 
 
 def kill_at_random(site, every_s, stop, kills):
-    draw = random.Random(0)
+    draw, deck = random.Random(0), []
     while not stop.wait(draw.uniform(0, 2 * every_s)):
-        victim, worker = draw.choice(VICTIMS), draw.choice(site.workers)
+        deck = deck or draw.sample(VICTIMS, len(VICTIMS))  # shuffled, so that none is spared by chance
+        victim, worker = deck.pop(), draw.choice(site.workers)
         with contextlib.suppress(psutil.Error, IndexError):
             if victim == "worker":
                 worker.kill()
