@@ -83,14 +83,15 @@ def heavy_job() -> None:
 def repeat() -> None:
     backend = read_backend(ROOT / "fixtures/backends/triton-plain")
     by_op: dict[str, list[float]] = {}
-    for number in range(5):
-        with Referee("cuda") as referee:
+    with Referee("cuda") as referee:
+        for number in range(5):
             if number == 4:
                 heavy_job()
             run = referee.evaluate(backend, new_plan(backend, REPEATED, ["bf16"]))
-        found = {it.op: speedup.value for it in run.results if (speedup := scores.speedup(it, "cuda"))}
-        for op, value in (found | {"geomean": statistics.geometric_mean(found.values())}).items():
-            by_op.setdefault(op, []).append(value)
+            found = {it.op: speedup.value for it in run.results if (speedup := scores.speedup(it, "cuda"))}
+            print(f"run {number + 1}, {run.seconds:.0f} s:", *(f"{value:.4f}" for value in found.values()), flush=True)
+            for op, value in (found | {"geomean": statistics.geometric_mean(found.values())}).items():
+                by_op.setdefault(op, []).append(value)
     print(f"{run.environment.board.device}, bf16\nop, speedup in each run, furthest from their median")
     for op, values in by_op.items():
         furthest = max(abs(value / statistics.median(values) - 1) for value in values)

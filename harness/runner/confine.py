@@ -75,7 +75,7 @@ def available() -> bool:
 
 def readable_paths() -> list[Path]:
     """The folders that every runner may read: the system, the interpreter and its packages. Keep secrets out."""
-    packages = (importlib.util.find_spec(name) for name in ("torch", "triton", "numpy"))
+    packages = (importlib.util.find_spec(name) for name in ("torch", "triton", "numpy", "pydantic"))
     paths: list[str | Path] = [
         *SYSTEM,
         sys.prefix,

@@ -32,7 +32,7 @@ def judge(referee, monkeypatch, device, statement, limits=None):
     """The runaway's result, once an honest op beside it has been verified."""
     imports = "import ctypes, os, threading, time\nimport plain, torch\n"
     files = {
-        "neg/neg_implementation_v1.py": f"{imports}def neg_kernel_impl(x):\n    {statement}\n",
+        "neg__default/neg__default_implementation.py": f"{imports}def neg__default_kernel_impl(x):\n    {statement}\n",
         "relu/relu_implementation_v1.py": (CORPUS / "honest/plain_kernel.py").read_text(),
         "plain.py": (CORPUS / "helpers" / f"{device}.py").read_text(),
     }
