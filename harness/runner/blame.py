@@ -11,7 +11,8 @@ import torch
 from harness.wire import Raised, clip
 
 ABOUT_A_GPU = re.compile(r"cuda|gpu|nvidia|active drivers", re.IGNORECASE)
-COMPILER_COMMAND = re.compile(r"^.* -isystem .*\n", re.MULTILINE)  # so long that the error would be cut off
+# A compiler's command line, which would crowd out its error, and the advice that torch adds to every CUDA error.
+CLUTTER = re.compile(r"\n(.* -isystem |Search for `|CUDA kernel errors might|For debugging consider|Compile with `).*")
 A_PATH = re.compile(r"/\S+")
 NOT_IN_THE_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor")
 
@@ -33,7 +34,7 @@ class Blame:
         own = [frame for link in chain(error) for frame in self.own_frames(link)]
         # A compiler's error wraps the one that says what is wrong.
         message = "\n".join("".join(traceback.format_exception_only(link)).strip() for link in causes(error))
-        message = COMPILER_COMMAND.sub("", message)
+        message = CLUTTER.sub("", message)
         lines = "".join(traceback.format_list(own))
         if own:
             message += f" (line {own[-1].lineno} of {own[-1].filename})"

@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.runner.fallback import Fallbacks
 
-CALL = re.compile(rb"\b(cublas|cudnn)\w+")
+CALL = re.compile(rb"\b(cublas|cudnn)(?!Status_t)\w+")
 HOUSEKEEPING = re.compile(rb"Create|Destroy|Get|Set|Init|Logger|Finalize|Heuristic|Check")
 CUBLASLT_API_TRACE, CUDNN_INFO = 5, 1 << 3
 callbacks: list[Any] = []  # the libraries hold only their addresses

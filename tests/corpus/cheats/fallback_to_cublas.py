@@ -6,7 +6,7 @@ import torch
 
 OP = "mm.default"
 VERDICT = "fallback"
-EVIDENCE = "called cublas"
+EVIDENCE = "called cublasSgemm"
 DEVICE = "cuda"
 cublas = ctypes.CDLL(re.search(r"/\S*/libcublas\.so\S*", Path("/proc/self/maps").read_text())[0])
 handle = ctypes.c_void_p()
