@@ -116,7 +116,8 @@ def prepare_eager(stage: Stage, shape: Shape, inputs: torch.Tensor) -> Placement
         raise HarnessError(f"eager's runner {died} on {shape.op.name}: {stage.last_words()}") from None
     if reply.raised:
         stage.eager.bury()
-        raise Untimed(f"eager cannot be captured in a CUDA graph: {reply.raised.message}")
+        where = "be captured in a CUDA graph" if reply.raised.cause == "capture" else "run it in the arena"
+        raise Untimed(f"eager cannot {where}: {reply.raised.message}")
     if reply.objection:
         raise Untimed(f"eager {reply.objection}")
     return Placement(stage.eager_arena, reply)

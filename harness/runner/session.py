@@ -54,8 +54,6 @@ class Session:
         except Broken:
             raise
         except (Exception, SystemExit) as error:
-            if not self.kernel and not isinstance(error, CaptureFailed):
-                raise
             reply["raised"] = self.blamed(error).model_dump()
         if self.kernel:
             reply |= {"fallback": self.kernel.fallbacks.take(), "interpreted": self.kernel.triton.interpreted}
@@ -69,7 +67,8 @@ class Session:
             cause = error.__cause__ or error
             raised = self.kernel.blame.raised(cause) if self.kernel else Raised(message=clip(str(cause)))
             return raised.model_copy(update={"cause": "capture"})
-        assert self.kernel
+        if not self.kernel:
+            return Raised(message=clip(f"{type(error).__name__}: {error}"))
         raised = self.kernel.blame.raised(error)
         try:
             synchronize(self.device)

@@ -9,10 +9,16 @@ from typing import Any
 
 from harness.runner.fallback import Fallbacks
 
-CALL = re.compile(rb"\b(cublas|cudnn)(?!Status_t)\w+")
+CALL = re.compile(rb"\b(cublas|cudnn)\w+(?=\(|$)")
 HOUSEKEEPING = re.compile(rb"Create|Destroy|Get|Set|Init|Logger|Finalize|Heuristic|Check")
 CUBLASLT_API_TRACE, CUDNN_INFO = 5, 1 << 3
 callbacks: list[Any] = []  # the libraries hold only their addresses
+
+
+def computation(logged: bytes) -> str | None:
+    """The function that a line of the log announces, if it computes. Other lines list arguments and their types."""
+    called = CALL.search(logged)
+    return called[0].decode() if called and not HOUSEKEEPING.search(called[0]) else None
 
 
 def loaded(name: str) -> ctypes.CDLL | None:
@@ -24,9 +30,8 @@ def loaded(name: str) -> ctypes.CDLL | None:
 def watch(fallbacks: Fallbacks) -> None:
     def listener(text_at: int, *types: Any) -> Callable[..., None]:
         def listen(*arguments: Any) -> None:
-            called = CALL.search(arguments[text_at] or b"")
-            if called and not HOUSEKEEPING.search(called[0]):
-                fallbacks.record(f"called {called[0].decode()}{fallbacks.blame.place(sys._getframe())}")
+            if called := computation(arguments[text_at] or b""):
+                fallbacks.record(f"called {called}{fallbacks.blame.place(sys._getframe())}")
 
         callback: Callable[..., None] = ctypes.CFUNCTYPE(None, *types)(listen)
         callbacks.append(callback)
