@@ -16,6 +16,7 @@ from harness.results import Track
 from harness.selfcheck.honest import honest_outputs, timed_outputs
 from harness.selfcheck.records import Fault, Job, Outcome, Settings
 from harness.suite.cases import Case, load_cases, timed_cases, variant_cases
+from harness.suite.eager import run_eager
 from harness.suite.index import load_suite
 from harness.suite.values import draw, refill
 from harness.tensors import Form, Slots, synchronize
@@ -111,7 +112,10 @@ class Proof:
         for name in cheats.unrefused:
             self.blame(track, case, f"{name} passes the timed path")
         if self.device.type == "cuda":
-            _capture(self.op.name, answer.call)
+            try:
+                _capture(self.op.name, answer.call)
+            except Unsupported:  # mse_loss.out resizes its out on the way, which a slot does not allow: it is not timed
+                self.unsupported[track] += 1
 
 
 def _label(track: Track, case: Case) -> str:
@@ -140,7 +144,7 @@ def _capture(op: str, call: Call) -> None:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
-        overload(op)(*call.args, **call.kwargs)
+        run_eager(op, call)
         stream.synchronize()
         graph.capture_begin()
         try:

@@ -96,7 +96,9 @@ def draw(case: Case, key: bytes, device: torch.device | str) -> Call:
         call = _call(case.args, inputs, tensors, device).map(torch.clone)  # batch norm writes its running statistics
         results = list(leaves(run_eager(outs[0][1]["values"]["op"], call)))
         for position, layout in outs:
-            tensors[position] = _tensor(_like(results[layout["values"]["output"]], layout), source, device)
+            result = results[layout["values"]["output"]]  # None where a GPU skips an output that was not asked for
+            like = layout | {"values": ANYTHING} if result is None else _like(result, layout)
+            tensors[position] = _tensor(like, source, device)
     return _call(case.args, case.kwargs, tensors, device)
 
 
