@@ -9,13 +9,14 @@ from pathlib import Path
 from harness.results import Record
 
 MOST_FILES = 50_000
+MACHINE_MB = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
 
 
 class Limits(Record):
     call_s: float = 60
     compile_s: float = 300  # in place of call_s for languages that run a C or CUDA compiler
     op_s: float = 1800
-    memory_mb: int = 16_000
+    memory_mb: int = min(16_000, MACHINE_MB // 2)  # met before the machine runs out, so the verdict can say why
     processes: int = 64
     threads: int = 512
     output_mb: int = 64

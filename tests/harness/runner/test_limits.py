@@ -15,13 +15,13 @@ from harness.referee import new_plan
 from harness.runner.limits import Limits
 
 CORPUS = Path(__file__).parents[2] / "corpus"
-LIMITS = Limits(memory_mb=700, processes=16, threads=100, output_mb=4, scratch_mb=50)
+LIMITS = Limits(processes=4, threads=100, output_mb=4, scratch_mb=50)
 RUNAWAYS = {
     "segfault": ("ctypes.string_at(8)", "signal 11"),
     "abort": ("os.abort()", "signal 6"),
     "memory": ("hoard = [b'x' * (1 << 26) for _ in range(12)]; time.sleep(30)", "more than 700 MB of memory"),
     "output": ("while True: print('x' * 100_000)", "printed more than 4 MB"),
-    "forks": ("[os.fork() or time.sleep(30) for _ in range(20)]; time.sleep(30)", "more than 16 processes"),
+    "forks": ("[os.fork() or time.sleep(30) for _ in range(6)]; time.sleep(30)", "more than 4 processes"),
     "threads": ("[threading.Timer(30, id).start() for _ in range(120)]; time.sleep(30)", "more than 100 threads"),
     "files": ("open('big', 'wb').write(b'x' * (60 << 20)); time.sleep(30)", "more than 50 MB of files"),
 }
@@ -46,7 +46,8 @@ def judge(referee, monkeypatch, device, statement, limits=None):
 @pytest.mark.parametrize("name", RUNAWAYS)
 def test_a_runaway_is_stopped(referee_on, monkeypatch, name):
     statement, reason = RUNAWAYS[name]
-    result = judge(referee_on("cpu"), monkeypatch, "cpu", statement, LIMITS)
+    limits = Limits(memory_mb=700) if name == "memory" else LIMITS  # forks would pass that too
+    result = judge(referee_on("cpu"), monkeypatch, "cpu", statement, limits)
     assert result.verdict == "crashed"
     assert reason in result.reason
     assert not result.passed and result.total > 10
