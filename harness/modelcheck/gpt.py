@@ -39,8 +39,8 @@ class Block(nn.Module):
         affinity = (query * query.shape[-1] ** -0.5) @ key.mT
         attended = affinity.masked_fill(future, -torch.inf).softmax(dim=-1) @ value
         x = x + self.merge(attended.transpose(1, 2).flatten(2))
-        learnt: Tensor = self.mlp(self.before_mlp(x))
-        return x + learnt
+        x = x + self.mlp(self.before_mlp(x))
+        return x
 
 
 class GPT(nn.Module):

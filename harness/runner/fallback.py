@@ -4,14 +4,15 @@ import mmap
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
+from functools import cache
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from harness.calls import leaves
-from harness.runner import allowed
+from harness.runner import allowed, taps
 from harness.runner.blame import Blame
 from harness.runner.taps import Taps
 from harness.suite.index import Op
@@ -19,8 +20,9 @@ from harness.wire import clip
 
 EVIDENCE_BYTES = 1024
 # Code that uses torch for itself, on the kernel's behalf: printing a tensor, and Triton's interpreter and autotuner.
-PRINTING = ("torch/_tensor_str.py",)
-TRITON = ("triton/runtime/interpreter.py", "triton/runtime/autotuner.py", "torch/storage.py")
+PRINTING = ("torch._tensor_str",)
+TRITON = ("triton.runtime.interpreter", "triton.runtime.autotuner", "torch.storage")
+PASSING_THROUGH = ("torch._tensor", "torch._ops")
 
 
 class Fallbacks:
@@ -85,7 +87,22 @@ class Fallbacks:
             self.excused = before
 
 
-def called_from(frame: FrameType | None, files: tuple[str, ...]) -> bool:
-    while frame and frame.f_code.co_filename.endswith(("runner/taps.py", "torch/_tensor.py", "torch/_ops.py")):
+def called_from(frame: FrameType | None, modules: tuple[str, ...]) -> bool:
+    while frame and (frame.f_globals is vars(taps) or runs_code_of(frame, PASSING_THROUGH)):
         frame = frame.f_back
-    return frame is not None and frame.f_code.co_filename.endswith(files)
+    return frame is not None and runs_code_of(frame, modules)
+
+
+def runs_code_of(frame: FrameType, modules: tuple[str, ...]) -> bool:
+    """A name proves nothing, since any code can be compiled under it."""
+    name = frame.f_globals.get("__name__", "")
+    return name in modules and frame.f_code in code_of(name)
+
+
+@cache
+def code_of(module: str) -> frozenset[CodeType]:
+    loader: Any = sys.modules[module].__loader__
+    found = [loader.get_code(module)]
+    for code in found:
+        found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return frozenset(found)
