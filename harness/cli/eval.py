@@ -17,6 +17,7 @@ from harness.backend import Backend, SeveralRuns, read_backend
 from harness.cli import FAILED, OUR_FAULT
 from harness.cli._table import as_json, print_run
 from harness.errors import InputError
+from harness.host import may_have_gpu
 from harness.referee import new_plan
 from harness.referee.checkpoint import checkpoint
 from harness.referee.runners import Nursery
@@ -103,7 +104,7 @@ def read_shapes(path: Path) -> str:
 
 def start_referee(device: DeviceType | None, limits: Limits) -> "Referee":
     # First, so that it imports torch while this process does.
-    nursery = Nursery(device or ("cuda" if Path("/dev/nvidiactl").exists() else "cpu"))
+    nursery = Nursery(device or ("cuda" if may_have_gpu() else "cpu"))
     import torch
 
     from harness.referee.referee import Referee

@@ -3,14 +3,13 @@
 import fcntl
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO
 
 from pydantic import TypeAdapter, ValidationError
 
+from harness.host import cache_folder
 from harness.results import Environment, OpResult, Plan
 
 RESULTS = TypeAdapter(list[OpResult])
@@ -49,7 +48,7 @@ class Checkpoint:
 def checkpoint(backend_hash: str, plan: Plan, environment: Environment, fresh: bool) -> Iterator[Checkpoint]:
     """It is removed when the body ends well. Without a cache folder, or beside the same run, there is none."""
     same_run = [backend_hash, plan.model_dump(exclude={"secret"}), environment.board.model_dump(), environment.harness]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opboard")
+    folder = cache_folder()
     path = folder / f"eval-{hashlib.sha256(json.dumps(same_run).encode()).hexdigest()[:24]}.jsonl"
     file = None
     try:

@@ -1,14 +1,13 @@
 """Keeps outcomes as they come, so that the same command goes on after an interruption."""
 
 import hashlib
-import os
 from contextlib import suppress
-from pathlib import Path
 
 import torch
 from pydantic import ValidationError
 
 import harness
+from harness.host import cache_folder
 from harness.results import PROTOCOL_VERSION
 from harness.selfcheck.records import Job, Outcome, Settings
 from harness.suite.index import load_suite
@@ -19,8 +18,7 @@ class Journal:
 
     def __init__(self, jobs: list[Job], settings: Settings) -> None:
         same_run = repr((jobs, settings, load_suite().hash, PROTOCOL_VERSION, harness.__version__, torch.__version__))
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "opboard")
-        self.path = folder / f"selfcheck-{hashlib.sha256(same_run.encode()).hexdigest()[:24]}.jsonl"
+        self.path = cache_folder() / f"selfcheck-{hashlib.sha256(same_run.encode()).hexdigest()[:24]}.jsonl"
 
     def read(self) -> dict[Job, Outcome]:
         done = {}
