@@ -15,10 +15,7 @@ def test_repairs_a_kernel_and_goes_on_after_ctrl_c(server, tmp_path):
     options = "--ops relu --model coder --attempts 2 --device cpu --tracks f32"
     command = [sys.executable, "-m", "harness", "generate", *options.split(), "--out", tmp_path]
 
-    def with_ctrl_c():  # a shell's background job starts with it ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=with_ctrl_c) as first:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as first:
         while not server.hanging.wait(0.1):
             assert first.poll() is None
         first.send_signal(signal.SIGINT)
