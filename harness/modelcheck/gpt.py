@@ -38,9 +38,10 @@ class Block(nn.Module):
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
         affinity = (query * query.shape[-1] ** -0.5) @ key.mT
         attended = affinity.masked_fill(future, -torch.inf).softmax(dim=-1) @ value
-        x = x + self.merge(attended.transpose(1, 2).flatten(2))
-        x = x + self.mlp(self.before_mlp(x))
-        return x
+        attended = self.merge(attended.transpose(1, 2).flatten(2))
+        x = x.add(attended)
+        update: Tensor = self.mlp(self.before_mlp(x))
+        return x + update
 
 
 class GPT(nn.Module):
