@@ -25,13 +25,14 @@ TITLES = ["eager", "bare", "enable", "choice", "bare", "bound", "enable", "choic
 
 
 def calls(rows, device):
-    x, row = torch.ones(rows, 8, device=device), torch.ones(8, device=device)
-    stats = torch.ones(rows, 1, device=device)
+    x, y = (torch.ones(rows, 8, device=device) for _ in range(2))
+    weight, bias = (torch.ones(8, device=device) for _ in range(2))
+    mean, rstd = (torch.ones(rows, 1, device=device) for _ in range(2))
     return {
         "relu.default": [x],
-        "add.Tensor": [x, x],
-        "native_layer_norm.default": [x, [8], row, row, 1e-5],
-        "native_layer_norm_backward.default": [x, x, [8], stats, stats, row, row, [True] * 3],
+        "add.Tensor": [x, y],
+        "native_layer_norm.default": [x, [8], weight, bias, 1e-5],
+        "native_layer_norm_backward.default": [y, x, [8], mean, rstd, weight, bias, [True] * 3],
     }
 
 

@@ -14,13 +14,13 @@ from harness.binding import Function, bind
 from harness.calls import Call, leaves, overload
 from harness.dispatch import pytorch
 from harness.dispatch.importing import Imported, settings_kept
-from harness.dispatch.signatures import key_of, needs_thorough_keys, signature_of, steps, track_of
+from harness.dispatch.keys import MOST_KEYS, keys_for
+from harness.dispatch.signatures import signature_of, steps, track_of
 from harness.results import DeviceType, Track
 from harness.suite.index import Op
 
 # How far the detours of an op's other calls may outweigh what its kernel has saved, before the op is left alone.
 PATIENCE_US = 3000.0
-MOST_KEYS = 4096
 UNSEEN: Any = object()
 
 Tensor = torch.Tensor
@@ -120,13 +120,14 @@ class Route:
         use, known, own, thread = self.use, self.known, self.own, THREAD
         first_shapes = self.wins.first_shapes if self.wins else None
         detour_us = pytorch.registration_us() if self.wins else 0
-        thorough = needs_thorough_keys(self.op)
+        key_of = keys_for(self.op)
 
         def dispatch(keys: Any, *args: Any, **kwargs: Any) -> Any:
             if thread.in_kernel:
                 return own(keys, args, kwargs)
-            if first_shapes is None or getattr(args[0], "shape", None) in first_shapes:
-                key = key_of((*args, *kwargs, *kwargs.values()) if kwargs else args, thorough)
+            shape = getattr(args[0], "shape", None)
+            if first_shapes is None or shape in first_shapes:
+                key = key_of(shape, (*args, *kwargs, *kwargs.values()) if kwargs else args)
                 if (choice := known.get(key, UNSEEN)) is UNSEEN:
                     choice = self.choose(key, keys, Call(list(args), kwargs))
                 if choice:

@@ -1,12 +1,12 @@
 """Which track a call belongs to, and whether it is a call that was timed."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 
 from harness.binding import defaults_of
-from harness.calls import Call, leaves, overload
+from harness.calls import Call, leaves
 from harness.results import DeviceType, Track
 from harness.suite.index import Op
 
@@ -16,31 +16,6 @@ JUDGED = {*FLOAT_TRACKS, torch.bool, torch.uint8, torch.int8, torch.int16, torch
 TELLING_NUMBERS = {"exponent", "ord", "p"}
 
 Tensor = torch.Tensor
-# Asking whether something is a tensor is slow when it is not.
-PLAIN_ITEMS = {int, bool}
-PLAIN = {*PLAIN_ITEMS, float, list, str, type(None)}
-
-
-def key_of(values: Sequence[Any], thorough: bool) -> Hashable:
-    """Quick to make, and equal only for calls that are decided alike. Every served call pays for it."""
-    key: list[Any] = []
-    for value in values:
-        kind = type(value)
-        if kind is Tensor or (kind not in PLAIN and isinstance(value, Tensor)):
-            key += value.shape, value.is_contiguous() or value.stride(), value.dtype, value.get_device()
-            if thorough:
-                key.append(value.is_neg())
-        elif kind is list:
-            key.append(tuple(value) if value and type(value[0]) in PLAIN_ITEMS else key_of(value, thorough))
-        elif thorough or kind is not float:
-            key.append(value)
-    return tuple(key)
-
-
-def needs_thorough_keys(op: Op) -> bool:
-    """Whether a float can change its time, or it meets lazily negated tensors, which PyTorch resolves for most ops."""
-    negated = torch._C._dispatch_has_kernel_for_dispatch_key(overload(op.name).name(), "Negative")
-    return negated or any(param.name in TELLING_NUMBERS for param in op.params)
 
 
 def signature_of(op: Op, call: Call) -> Hashable:

@@ -140,3 +140,11 @@ def test_the_shapes_that_the_referee_timed_for_a_trace_are_the_ones_served(tmp_p
     with harness.enable(tmp_path / "run.zip") as kernels:
         assert torch.add(x, y, alpha=2).eq(3).all() and kernels.served == 1
         assert torch.add(x.contiguous(), y, alpha=2).eq(3).all() and kernels.served == 1
+
+
+def test_every_tensor_of_a_call_with_many_is_part_of_its_shape(tmp_path, device):
+    result = measured("addcmul.default", shapes={"f32[4, 8], f32[4, 8], f32[8]": 2})
+    x, y, row = (torch.ones(shape, device=device) for shape in ((4, 8), (4, 8), 8))
+    with harness.enable(artifact(tmp_path, [result], device=device)):
+        calls = [(y, row), (y, row.double()), (y, row[:1]), (x, row), (y.t().contiguous().t(), row), (y, row)]
+        assert [ran(x.addcmul(*call)) for call in calls * 2] == [True, False, False, True, False, True] * 2
