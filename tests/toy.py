@@ -12,8 +12,21 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pydantic
+
 from harness.backend import folder_name, function_name, read_files
-from harness.results import PROTOCOL_VERSION, Board, CaseResult, Environment, Failure, OpResult, Plan, Run, Timing
+from harness.results import (
+    PROTOCOL_VERSION,
+    Board,
+    CaseResult,
+    Environment,
+    Failure,
+    OpResult,
+    Plan,
+    Record,
+    Run,
+    Timing,
+)
 from harness.suite.index import load_suite
 
 OPS = ("abs.default", "exp.default", "neg.default", "relu.default", "sigmoid.default", "tanh.default")
@@ -122,9 +135,11 @@ class ToyReferee:
 
 if __name__ == "__main__":
     from harness.cli.worker import connect
-    from harness.worker.serve import Worker
+    from harness.worker import serve
 
+    if "TOY_OUTDATED" in os.environ:  # the site's batches have fields that it does not know
+        serve.Batch = pydantic.create_model("Batch", __base__=Record, id=str, token=str)
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {sys.argv[1]}: %(message)s")
-    Worker(
+    serve.Worker(
         connect(os.environ["REDIS_URL"]), sys.argv[1], "cpu", heartbeat_s=0.2, referee="tests.toy:ToyReferee"
     ).serve()

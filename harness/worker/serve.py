@@ -1,6 +1,7 @@
 """The worker: it sends heartbeats from the main thread, and takes batches from its RQ queue in another."""
 
 import contextlib
+import json
 import logging
 import secrets
 import shutil
@@ -10,6 +11,7 @@ import threading
 import time
 from functools import partial
 
+from pydantic import ValidationError
 from redis import Redis, RedisError
 
 from harness.errors import HarnessError
@@ -71,7 +73,13 @@ class Worker:
 
     def judge_batch(self, argument: str) -> None:
         """The RQ job."""
-        batch = Batch.model_validate_json(argument)
+        try:
+            batch = Batch.model_validate_json(argument)
+        except ValidationError:  # unless the site hears of it, it takes the batch for lost and sends it for ever
+            given = json.loads(argument)
+            reason = f"worker {self.name} cannot read it, as when its OpBoard is older than the site's"
+            log.error("gave a batch back: %s", reason)
+            return self._post(Ended(token=given["token"], batch=given["id"], outcome="fault", reason=reason))
         with self.busy:
             self.batch, self.reported = batch.id, time.monotonic()
             log.info("judging %d ops of %r", len(batch.ops), batch.backend_name)

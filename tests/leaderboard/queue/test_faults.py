@@ -199,6 +199,13 @@ def test_a_job_that_keeps_killing_stops_after_three_tries(site, victim, reason):
     site.published(site.client.submit(toy_backend(f"after-{victim}"), board=site.board())["id"])
 
 
+def test_a_batch_that_an_outdated_worker_cannot_read_is_not_sent_for_ever(site):
+    site.stop_workers()
+    site.toy_worker("outdated", TOY_OUTDATED="1")
+    run_id = site.client.submit(toy_backend("unread"), board=site.board("outdated"))["id"]
+    assert "worker outdated cannot read it" in site.wait(run_id, status="failed")["reason"]
+
+
 def test_an_op_that_met_a_fault_of_ours_gets_a_new_referee(site, tmp_path):
     backend = toy_backend("stumbles", relu=f"stumble {tmp_path}/once")
     artifact = site.published(site.client.submit(backend, board=site.board())["id"])
