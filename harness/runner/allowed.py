@@ -22,6 +22,7 @@ MOVES = COPIES | {
     "pixel_unshuffle", "channel_shuffle", "select_backward", "slice_backward", "diagonal_backward", "_foreach_copy",
 }
 # fmt: on
+NEGATIONS = {"neg", "_foreach_neg"}  # which a copy does too, if its source is marked as lazily negated
 
 
 @cache
@@ -52,6 +53,6 @@ def own_job(family: str) -> set[str]:
     """The ops, otherwise allowed, that must not write this family's output. All fills and copies end in these."""
     if family in FILLS or family in ("zero", "_foreach_zero"):
         return {"fill_", "zero_", "copy_"}
-    if family in MOVES or (family.endswith("_copy") and family != "index_copy"):
+    if family in MOVES | NEGATIONS or (family.endswith("_copy") and family != "index_copy"):
         return {"copy_"}
     return set()

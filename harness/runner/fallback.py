@@ -46,7 +46,10 @@ class Fallbacks:
 
     def on_write(self, label: str, caller: FrameType | None, args: Any) -> None:
         """A copy or fill is this op's own job only if it produces the output, which `settle` finds out."""
-        if not self.excused and not called_from(caller, TRITON):
+        if self.op.family in allowed.NEGATIONS:
+            if isinstance(args[1], torch.Tensor) and args[1].is_neg():
+                self.on_compute(f"{label} on a lazily negated tensor", caller, args)
+        elif not self.excused and not called_from(caller, TRITON):
             storage = StorageWeakRef(next(leaves(args[0])).untyped_storage())
             self.written[storage.cdata] = (
                 storage,

@@ -64,6 +64,8 @@ def check_outputs(op: Op, call: Call, outputs: list[Any], device: torch.device) 
             raise Objection(f"output {number} is a {type(output).__name__}, not a plain torch.Tensor")
         if output.layout is not torch.strided or output.is_nested or torch_name(output.dtype) not in ITEM_SIZE:
             raise Objection(f"output {number} is not an ordinary strided tensor")
+        if output.is_neg():
+            raise Objection(f"output {number} is only marked as negated, which leaves the work to whoever reads it")
         if output.device.type != device.type:
             raise Objection(f"output {number} is on {output.device.type}, and its inputs are on {device.type}")
         if not output.numel():

@@ -6,7 +6,7 @@ tapped costs nothing more, so the taps stay on while timing. The nursery sets th
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -16,15 +16,19 @@ from harness.runner import allowed
 
 # Gets the op, such as "aten.relu", the frame that called it, and its positional arguments.
 Listener = Callable[[str, FrameType | None, tuple[Any, ...]], None]
+# A dense tensor can be wrapped as one of these with no computing op, and they have kernels of their own.
+OTHER_LAYOUTS = ("Sparse", "SparseCsr", "NestedTensor", "Quantized", "Mkldnn")
 
 
 class Taps:
     def __init__(self, device_type: str, wanted: Callable[[str], bool]) -> None:
         self.listener: Listener = lambda *_: None
         self.libraries: dict[str, torch.library.Library] = {}
+        dense = {"CPU", device_type.upper()}
+        others = {layout + key for layout in OTHER_LAYOUTS for key in dense} & torch.DispatchKey.__members__.keys()
         with warnings.catch_warnings(action="ignore"):  # about overriding a kernel
             for qualified in filter(wanted, torch._C._dispatch_get_all_op_names()):
-                for key in keys_with_a_kernel(qualified, {"CPU", device_type.upper()}):
+                for key in keys_with_a_kernel(qualified, dense, others):
                     self.tap(qualified, key)
 
     def tap(self, qualified: str, key: str) -> None:
@@ -45,11 +49,11 @@ class Taps:
             library._destroy()
 
 
-def keys_with_a_kernel(qualified: str, keys: Iterable[str]) -> list[str]:
+def keys_with_a_kernel(qualified: str, dense: set[str], others: set[str]) -> list[str]:
     """Other composite ops need no tap: they come apart before they reach a device."""
     has = torch._C._dispatch_has_kernel_for_dispatch_key
     general = has(qualified, "CompositeExplicitAutograd") or has(qualified, "CompositeExplicitAutogradNonFunctional")
-    return [key for key in keys if general or has(qualified, key)]
+    return [key for key in dense | others if (general and key in dense) or has(qualified, key)]
 
 
 def with_tensors(qualified: str, args: tuple[Any, ...]) -> list[Any]:
