@@ -74,7 +74,7 @@ class Layout(Record):
 class Raised(Record):
     message: Text
     traceback: Text = ""
-    cause: Literal["kernel", "needs_gpu", "out_of_memory", "device_lost", "capture"] = "kernel"
+    cause: Literal["kernel", "needs_gpu", "too_slow", "out_of_memory", "device_lost", "capture"] = "kernel"
 
 
 class Reply(Record):

@@ -1,6 +1,7 @@
 """Judges a kernel's answers on the cases of one track."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,7 +54,7 @@ class TrackCheck:
         self.contender, self.track, self.plan, self.device = contender, track, plan, device
         self.found = Findings()
         self.only_raised = True
-        self.needing_gpu = 0
+        self.left_out: Counter[str] = Counter()  # cases that need a GPU, by what they are
 
     def run(self, cases: list[Case]) -> Findings | None:
         """None where eager itself has no answers for this track on this device."""
@@ -73,8 +74,7 @@ class TrackCheck:
         if self.found.verdict in ("not_implemented", "needs_gpu", "unsupported"):
             return Findings(self.found.verdict, self.found.reason)
         self.found.cases += [CaseResult(id=case.id, kind=case.kind, failure=NOT_RUN) for case, _ in pending]
-        if self.needing_gpu:
-            self.found.notes.append(f"{self.needing_gpu} cases with bf16 arguments need a GPU, and were left out.")
+        self.found.notes += [f"Cases {what} need a GPU: {n} left out." for what, n in self.left_out.items()]
         # Without a kernel for this dtype, eager may still answer the empty cases, which prove nothing.
         return self.found if any(case.kind == "plain" or self.plan.case for case in self.found.cases) else None
 
@@ -91,7 +91,7 @@ class TrackCheck:
         if case.kind != "plain":
             self.rule_out_unimplemented()
         try:
-            reply, data = self.call(answers)
+            reply, data = self.call(case, answers)
         except Died as died:
             self.record(case, Failure(reason=clip(f"the runner {died}")), "crashed")
             raise
@@ -102,17 +102,25 @@ class TrackCheck:
         if reply.fallback:
             self.found.rule("fallback", reply.fallback)
         failure = failure_of(reply, data, answers)
-        if failure and reply.interpreted and involves_bf16(answers[0]):
-            self.needing_gpu += 1
+        if failure and (what := self.beyond_interpreter(case, reply, answers[0])):
+            self.left_out[what] += 1
             return
         self.only_raised &= reply.raised is not None
         self.record(case, failure, "wrong")
 
-    def call(self, answers: list[Answer]) -> tuple[Called, bytearray]:
+    def beyond_interpreter(self, case: Case, reply: Called, answer: Answer) -> str | None:
+        if not reply.interpreted or self.device.type != "cpu":
+            return None
+        if case.kind == "large" and reply.raised and reply.raised.cause == "too_slow":
+            return "with too many programs for the interpreter"
+        return "with bf16 arguments" if involves_bf16(answer) else None
+
+    def call(self, case: Case, answers: list[Answer]) -> tuple[Called, bytearray]:
         inputs = [storage_bytes(tensor).cpu().numpy().data for answer in answers for tensor in answer.call.tensors()]
         expected = sum(out.nbytes for answer in answers for out in answer.eager if isinstance(out, torch.Tensor))
         request = {"op": answers[0].op.model_dump(), "case": Form.of(answers[0].call).to_json()}
-        return self.contender.ask(Called, "check", data=b"".join(inputs), most=4 * expected + SPARE_BYTES, **request)
+        data, most = b"".join(inputs), 4 * expected + SPARE_BYTES
+        return self.contender.ask(Called, "check", data=data, most=most, large=case.kind == "large", **request)
 
     def rule_out_unimplemented(self) -> None:
         kernel, cases = self.contender.kernel, self.found.cases

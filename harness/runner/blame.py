@@ -8,6 +8,7 @@ from types import FrameType
 
 import torch
 
+from harness.runner.triton_hooks import TooSlow
 from harness.wire import Raised, clip
 
 ABOUT_A_GPU = re.compile(r"cuda|gpu|nvidia|active drivers", re.IGNORECASE)
@@ -43,6 +44,8 @@ class Blame:
         raised = Raised(message=clip(message.replace(self.prefix, "")), traceback=clip(lines.replace(self.prefix, "")))
         if isinstance(error, torch.OutOfMemoryError | MemoryError):
             return raised.model_copy(update={"cause": "out_of_memory"})
+        if any(isinstance(link, TooSlow) for link in chain(error)):
+            return raised.model_copy(update={"cause": "too_slow"})
         if self.device.type == "cpu" and needs_gpu(error, own):
             lacking = "Triton's interpreter cannot run this: " * (type(error).__name__ == "InterpreterError")
             return raised.model_copy(update={"cause": "needs_gpu", "message": clip(lacking + raised.message)})

@@ -4,12 +4,18 @@ import functools
 import importlib
 import importlib.util
 import math
+import time
 from contextlib import suppress
 from typing import Any, Literal
 
 SLOWEST = [math.inf] * 3
 WARM_MODULES = ("triton.language", "triton.compiler.code_generator", "triton.runtime.interpreter", "triton.testing")
 BENCH_MS = {"warmup": 1, "rep": 8}
+LONGEST_LAUNCH_S, PACED_AFTER_S = 4, 0.25  # in the interpreter
+
+
+class TooSlow(Exception):
+    """The interpreter takes milliseconds for each program, so a launch that a GPU does at once can take minutes."""
 
 
 def installed() -> bool:
@@ -76,17 +82,20 @@ class TritonHooks:
     def __init__(self) -> None:
         self.tuning: Literal["first", "compile", "measure"] = "first"
         self.interpreted = False
+        self.may_give_up = False  # on a launch that is TooSlow
+        self.paced_since = 0.0
         self.tuners: list[Any] = []
 
     def install(self) -> None:
         if not installed():
             return
         from triton.runtime.autotuner import Autotuner
-        from triton.runtime.interpreter import GridExecutor
+        from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 
         patch_language_once()
         label_comparisons()
         create, bench, interpret = Autotuner.__init__, Autotuner._bench, GridExecutor.__call__
+        begin_program = InterpreterBuilder.set_grid_idx
 
         @functools.wraps(create)
         def creating(tuner: Any, *args: Any, **kwargs: Any) -> None:
@@ -107,7 +116,21 @@ class TritonHooks:
             self.interpreted = True
             return interpret(executor, *args, **kwargs)
 
+        def beginning(builder: Any, x: int, y: int, z: int) -> None:
+            _, rows, columns = builder.grid_dim
+            self.pace((x * rows + y) * columns + z, math.prod(builder.grid_dim))
+            begin_program(builder, x, y, z)
+
         Autotuner.__init__, Autotuner._bench, GridExecutor.__call__ = creating, benching, interpreting
+        InterpreterBuilder.set_grid_idx = beginning
+
+    def pace(self, done: int, programs: int) -> None:
+        if done <= 1:  # the first program also parses the kernel
+            self.paced_since = time.thread_time()
+        elif self.may_give_up:
+            spent_s = time.thread_time() - self.paced_since
+            if spent_s > PACED_AFTER_S and spent_s / (done - 1) * (programs - done) > LONGEST_LAUNCH_S:
+                raise TooSlow(f"{programs} programs are too many for Triton's interpreter")
 
     def do_bench(self, launch: Any, quantiles: Any) -> Any:
         if self.tuning == "measure":

@@ -85,3 +85,32 @@ def test_outputs_must_be_right_when_the_clock_stops_not_only_when_they_are_compa
     monkeypatch.setattr(duel, "run_round", unfinished)
     (result,) = judge("relu", RELU, timing=True)
     assert result.verdict == "wrong" and "while timed" in result.reason and "got nan" in result.reason
+
+
+SLOW_RELU = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def relu(out, x, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(x + at, at < count)
+    tl.store(out + at, tl.where(value < 0, 0, value), at < count)
+
+def relu_kernel_impl(x):
+    out, block = x.new_empty(x.shape), 1 if x.numel() > 100_000 else 8192
+    relu[(triton.cdiv(x.numel(), block),)](out, x.contiguous(), x.numel(), block)
+    return out
+"""
+
+
+def test_a_launch_too_large_for_the_interpreter_is_left_out_and_is_no_crash(judge):
+    (result,) = judge("relu", SLOW_RELU)
+    assert result.verified, result.reason
+    assert "large" not in result.by_kind()
+    assert "Cases with too many programs for the interpreter need a GPU: 3 left out." in result.notes
+
+
+def test_a_large_case_that_the_interpreter_can_finish_still_counts(judge):
+    (result,) = judge("relu", SLOW_RELU.replace("1 if", "8192 if").replace("triton.cdiv(x.numel(), block)", "12"))
+    assert result.verdict == "wrong"
+    assert result.by_kind()["large"] == (0, 3)
