@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BACKENDS ?= $(wildcard fixtures/backends/triton-*)
+BACKENDS ?= $(filter-out %/numpy,$(wildcard fixtures/backends/*))
 OUT ?= fixtures/artifacts
 # On every core, where pip uses one. A confined runner cannot save bytecode, and would compile it at each start.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|/transformers/models/' .venv/lib harness leaderboard || true

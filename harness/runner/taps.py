@@ -17,7 +17,7 @@ from harness.runner import allowed
 # Gets the op, such as "aten.relu", the frame that called it, and its positional arguments.
 Listener = Callable[[str, FrameType | None, tuple[Any, ...]], None]
 # A dense tensor can be wrapped as one of these with no computing op, and they have kernels of their own.
-OTHER_LAYOUTS = ("Sparse", "SparseCsr", "NestedTensor", "Quantized", "Mkldnn")
+OTHER_LAYOUTS = ("Sparse", "SparseCsr", "NestedTensor", "Quantized")
 
 
 class Taps:
