@@ -20,6 +20,7 @@ from harness.dispatch.route import Route, Use, Wins, bind_detached
 from harness.dispatch.signatures import signature_of
 from harness.errors import InputError
 from harness.results import TRACKS, DeviceType, OpResult, Track
+from harness.runner.interpreter import mend_interpreter
 from harness.suite.index import Op, load_suite
 from harness.suite.traces.text import read_arguments
 
@@ -128,8 +129,10 @@ class Enabled:
         """The tracks that a kernel serves and, where it is chosen by shape, the shapes."""
         if why := kernel.error or languages.why_unavailable(kernel.language, self.device):
             raise LeftAlone(why)
-        if kernel.language == "triton" and self.device == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
-            raise LeftAlone("Triton kernels need a GPU, or TRITON_INTERPRET=1")
+        if kernel.language == "triton" and self.device == "cpu":
+            if os.environ.get("TRITON_INTERPRET") != "1":
+                raise LeftAlone("Triton kernels need a GPU, or TRITON_INTERPRET=1")
+            mend_interpreter()
         if self._evidence is None:
             return set(self._backend.meta.tracks or TRACKS), None
         results = self._evidence.results.get(op.name, [])

@@ -8,6 +8,8 @@ import time
 from contextlib import suppress
 from typing import Any, Literal
 
+from harness.runner.interpreter import mend_interpreter
+
 SLOWEST = [math.inf] * 3
 WARM_MODULES = ("triton.language", "triton.compiler.code_generator", "triton.runtime.interpreter", "triton.testing")
 BENCH_MS = {"warmup": 1, "rep": 8}
@@ -28,47 +30,6 @@ def warm_up() -> None:
         for name in WARM_MODULES:
             importlib.import_module(name)
         importlib.import_module("triton.runtime.cache").triton_key()
-
-
-def patch_language_once() -> None:
-    """The interpreter patches Triton's language again for every call of a device function.
-
-    That takes most of its time, and it refuses a function whose module has no `tl`, which the compiler accepts.
-    """
-    import triton.language as tl
-    from triton.runtime import interpreter
-
-    patch, launch = interpreter._patch_lang, interpreter.GridExecutor.__call__
-    patched: set[Any] = set()
-
-    def patching(function: Any) -> Any:
-        seen = {value for value in function.__globals__.values() if value is tl or value is tl.core}
-        if patched and seen <= patched:
-            return None
-        patched.update(seen)
-        return patch(function)
-
-    def launching(executor: Any, *args: Any, **kwargs: Any) -> Any:
-        patched.clear()
-        return launch(executor, *args, **kwargs)
-
-    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patching, launching
-
-
-def label_comparisons() -> None:
-    """The interpreter gives a comparison its operands' dtype, and then refuses `mask & (scalar > 0)` as a mask."""
-    import triton.language as tl
-    from triton.runtime.interpreter import InterpreterBuilder
-
-    binary_op = InterpreterBuilder.binary_op
-
-    def labelling(*args: Any) -> Any:
-        result = binary_op(*args)
-        if result.data.dtype == bool:
-            result.dtype = tl.int1
-        return result
-
-    InterpreterBuilder.binary_op = labelling
 
 
 class TritonHooks:
@@ -92,8 +53,7 @@ class TritonHooks:
         from triton.runtime.autotuner import Autotuner
         from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 
-        patch_language_once()
-        label_comparisons()
+        mend_interpreter()
         create, bench, interpret = Autotuner.__init__, Autotuner._bench, GridExecutor.__call__
         begin_program = InterpreterBuilder.set_grid_idx
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -151,6 +152,18 @@ def test_triton_kernels_are_left_out_on_the_cpu(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.warns(UserWarning, match="serves no op: Triton kernels need a GPU"):
         harness.enable("fixtures/backends/triton-plain", device="cpu")
+
+
+def test_a_kernel_that_the_judge_can_interpret_is_interpreted_here_too():
+    script = """
+import harness, torch
+with harness.enable("fixtures/backends/triton-tuned", device="cpu", ops="mul.Tensor") as kernels:
+    product = torch.full((3,), 2.0) * torch.full((3,), 4.0)
+print(product.tolist(), kernels.served)
+"""
+    # Triton reads the variable when it is imported.
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "1"})
+    assert printed == b"[8.0, 8.0, 8.0] 1\n"
 
 
 @pytest.mark.parametrize(
