@@ -78,7 +78,7 @@ def _compare(old: OpResult, new: OpResult, then: Board, now: Board) -> tuple[Out
     for where, result in (("here", new), ("when it was published", old)):
         if result.verdict in UNJUDGED and result.verdict != "not_implemented":
             return "not comparable", f"not judged {where}: {result.reason or result.verdict}"
-    if old.verdict != new.verdict or _passes(old) != _passes(new):
+    if old.verdict != new.verdict or not _same_passes(old, new, now):
         why = f"was {old.verdict} ({old.passed}/{old.total} cases), is {new.verdict} ({new.passed}/{new.total})"
         return ("not comparable", f"{why}, but {unlike}") if unlike else ("differs", why)
     before, after = scores.speedup(old, then.device_type), scores.speedup(new, now.device_type)
@@ -106,5 +106,8 @@ def _compare(old: OpResult, new: OpResult, then: Board, now: Board) -> tuple[Out
     return "confirmed", ""
 
 
-def _passes(result: OpResult) -> dict[str, bool]:
-    return {case.id: case.passed for case in result.cases}
+def _same_passes(old: OpResult, new: OpResult, board: Board) -> bool:
+    before, after = ({(case.id, case.kind, case.passed) for case in result.cases} for result in (old, new))
+    # Which large cases the interpreter is too slow for, and leaves out, depends on the machine.
+    interpreted = (board.device_type, new.language) == ("cpu", "triton")
+    return all(interpreted and kind == "large" and passed for _, kind, passed in before ^ after)

@@ -23,6 +23,7 @@ from harness.wire import Called, Layout, clip
 
 EXPLAINED = 20  # failures a track that keep their arguments and traceback
 SPARE_BYTES = 1 << 26  # so that an output of the wrong shape can be received, and called that
+LAUNCH_SHARE = 0.2  # of the time limit, for one interpreted launch: a case is two calls, each of a launch or two
 NOT_RUN = Failure(reason="not run")
 
 
@@ -120,7 +121,8 @@ class TrackCheck:
         expected = sum(out.nbytes for answer in answers for out in answer.eager if isinstance(out, torch.Tensor))
         request = {"op": answers[0].op.model_dump(), "case": Form.of(answers[0].call).to_json()}
         data, most = b"".join(inputs), 4 * expected + SPARE_BYTES
-        return self.contender.ask(Called, "check", data=data, most=most, large=case.kind == "large", **request)
+        launch_s = self.contender.quarters.limits.call_s * LAUNCH_SHARE if case.kind == "large" else None
+        return self.contender.ask(Called, "check", data=data, most=most, launch_s=launch_s, **request)
 
     def rule_out_unimplemented(self) -> None:
         kernel, cases = self.contender.kernel, self.found.cases

@@ -81,9 +81,11 @@ class Session:
         self.kernel = Kernel(Op(**op), source, self.device, self.computing)
         return {"notes": [clip(note) for note in self.kernel.load(path, function)]}
 
-    def check(self, op: dict[str, Any], case: dict[str, Any], data: bytearray, large: bool) -> dict[str, Any]:
+    def check(
+        self, op: dict[str, Any], case: dict[str, Any], data: bytearray, launch_s: float | None
+    ) -> dict[str, Any]:
         assert self.kernel
-        self.kernel.triton.may_give_up = large
+        self.kernel.triton.longest_launch_s = launch_s
         outputs, self.data = run_case(self.kernel, Op(**op), Form.from_json(case), memoryview(data))
         return {"outputs": outputs}
 

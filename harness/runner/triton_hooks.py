@@ -13,7 +13,7 @@ from harness.runner.interpreter import mend_interpreter
 SLOWEST = [math.inf] * 3
 WARM_MODULES = ("triton.language", "triton.compiler.code_generator", "triton.runtime.interpreter", "triton.testing")
 BENCH_MS = {"warmup": 1, "rep": 8}
-LONGEST_LAUNCH_S, PACED_AFTER_S = 4, 0.25  # in the interpreter
+PACED_AFTER_S = 0.25
 
 
 class TooSlow(Exception):
@@ -43,7 +43,7 @@ class TritonHooks:
     def __init__(self) -> None:
         self.tuning: Literal["first", "compile", "measure"] = "first"
         self.interpreted = False
-        self.may_give_up = False  # on a launch that is TooSlow
+        self.longest_launch_s: float | None = None  # in the interpreter; a longer one is TooSlow
         self.paced_since = 0.0
         self.tuners: list[Any] = []
 
@@ -87,9 +87,9 @@ class TritonHooks:
     def pace(self, done: int, programs: int) -> None:
         if done <= 1:  # the first program also parses the kernel
             self.paced_since = time.thread_time()
-        elif self.may_give_up:
+        elif self.longest_launch_s:
             spent_s = time.thread_time() - self.paced_since
-            if spent_s > PACED_AFTER_S and spent_s / (done - 1) * (programs - done) > LONGEST_LAUNCH_S:
+            if spent_s > PACED_AFTER_S and spent_s / (done - 1) * (programs - done) > self.longest_launch_s:
                 raise TooSlow(f"{programs} programs are too many for Triton's interpreter")
 
     def do_bench(self, launch: Any, quantiles: Any) -> Any:

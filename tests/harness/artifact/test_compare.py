@@ -1,6 +1,7 @@
 import pytest
 
 from harness.artifact.compare import compare_runs
+from harness.results import CaseResult
 from tests.toy import toy_backend, toy_environment, toy_result, toy_run
 
 OP = "relu.default"
@@ -67,3 +68,13 @@ def test_a_graphs_time_is_held_to_a_closer_figure_and_to_each_shapes_microsecond
     assert on_a_gpu(toy_result(OP, speedup=1.4), graph) == "differs"
     assert on_a_gpu(toy_result(OP, speedup=1.4), no_graph) == "confirmed"
     assert on_a_gpu(with_timing(graph, eager_calls=20, kernel_calls=20), graph) == "differs"
+
+
+@pytest.mark.parametrize(
+    ("language", "kind", "expected"),
+    [("triton", "large", "confirmed"), ("triton", "special", "differs"), ("numpy", "large", "differs")],
+)
+def test_only_the_interpreter_may_leave_out_a_case_and_only_a_large_one(language, kind, expected):
+    fewer = toy_result(OP).model_copy(update={"language": language})
+    more = fewer.model_copy(update={"cases": (*fewer.cases, CaseResult(id="extra", kind=kind))})
+    assert (outcome(fewer, more), outcome(more, fewer)) == (expected, expected)
