@@ -54,7 +54,7 @@ def spelt_out(thorough: bool) -> KeyOf:
 
 
 def guarded(op: Op, slowly: KeyOf) -> KeyOf:
-    """torch.compile's guards compare tensors in C++, at a sixth of the cost for each. A call's guard is its key."""
+    """torch.compile's guards compare tensors in C++, several times as fast. A call's guard is its key."""
     guards: defaultdict[Hashable, list[Any]] = defaultdict(list)
     operands = [n for n, param in enumerate(op.params) if param.type.startswith("Tensor") and not param.keyword_only]
 

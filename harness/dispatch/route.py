@@ -88,6 +88,7 @@ class Route:
         self.tracks, self.wins, self.use = tracks, wins, use
         self.slot = op.name, device.upper()
         self.library: torch.library.Library | None = None
+        self.key_of = keys_for(op)
         self.known: dict[Hashable, Choice | None] = {}
         self.balance_us = PATIENCE_US
         self.ran = self.warned = self.ended = False
@@ -117,10 +118,9 @@ class Route:
 
     def dispatcher(self) -> Callable[..., Any]:
         """A closure, since every call of the op runs it and attributes cost more than cells."""
-        use, known, own, thread = self.use, self.known, self.own, THREAD
+        use, key_of, known, own, thread = self.use, self.key_of, self.known, self.own, THREAD
         first_shapes = self.wins.first_shapes if self.wins else None
         detour_us = pytorch.registration_us() if self.wins else 0
-        key_of = keys_for(self.op)
 
         def dispatch(keys: Any, *args: Any, **kwargs: Any) -> Any:
             if thread.in_kernel:

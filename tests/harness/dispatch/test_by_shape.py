@@ -8,7 +8,7 @@ import torch
 import harness
 from harness.artifact import write_artifact
 from harness.backend import read_backend
-from harness.dispatch import pytorch
+from harness.dispatch import pytorch, route
 from harness.errors import InputError
 from harness.referee import new_plan
 from tests.harness.dispatch.backends import artifact, kernel, measured, ran, uses, write
@@ -148,3 +148,13 @@ def test_every_tensor_of_a_call_with_many_is_part_of_its_shape(tmp_path, device)
     with harness.enable(artifact(tmp_path, [result], device=device)):
         calls = [(y, row), (y, row.double()), (y, row[:1]), (x, row), (y.t().contiguous().t(), row), (y, row)]
         assert [ran(x.addcmul(*call)) for call in calls * 2] == [True, False, False, True, False, True] * 2
+
+
+def test_a_call_is_decided_once_however_often_the_backend_is_entered(tmp_path, monkeypatch):
+    decided, track_of = [], route.track_of
+    monkeypatch.setattr(route, "track_of", lambda *of: decided.append(of) or track_of(*of))
+    kernels = harness.enable(artifact(tmp_path, [measured("addcmul.default", shapes={"f32[4], f32[4], f32[4]": 2})]))
+    for _ in range(3):
+        with kernels:
+            assert ran(torch.addcmul(torch.ones(4), torch.ones(4), torch.ones(4)))
+    assert len(decided) == 1
