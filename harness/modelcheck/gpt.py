@@ -38,10 +38,9 @@ class Block(nn.Module):
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
         affinity = (query * query.shape[-1] ** -0.5) @ key.mT
         attended = affinity.masked_fill(future, -torch.inf).softmax(dim=-1) @ value
-        attended = self.merge(attended.transpose(1, 2).flatten(2))
-        x = x.add(attended)
-        update: Tensor = self.mlp(self.before_mlp(x))
-        return x + update
+        x = x + self.merge(attended.transpose(1, 2).flatten(2))
+        out: Tensor = x + self.mlp(self.before_mlp(x))
+        return out
 
 
 class GPT(nn.Module):
