@@ -119,7 +119,7 @@ class TrackCheck:
     def call(self, case: Case, answers: list[Answer]) -> tuple[Called, bytearray]:
         inputs = [storage_bytes(tensor).cpu().numpy().data for answer in answers for tensor in answer.call.tensors()]
         expected = sum(out.nbytes for answer in answers for out in answer.eager if isinstance(out, torch.Tensor))
-        request = {"op": answers[0].op.model_dump(), "case": Form.of(answers[0].call).to_json()}
+        request = {"op": answers[0].op.model_dump(), "forms": [Form.of(answer.call).to_json() for answer in answers]}
         data, most = b"".join(inputs), 4 * expected + SPARE_BYTES
         launch_s = self.contender.quarters.limits.call_s * LAUNCH_SHARE if case.kind == "large" else None
         return self.contender.ask(Called, "check", data=data, most=most, launch_s=launch_s, **request)

@@ -12,12 +12,17 @@ from harness.tensors import Form, from_bytes, layout_of, storage_bytes, synchron
 from harness.wire import Layout
 
 
-def run_case(kernel: Kernel, op: Op, form: Form, data: memoryview) -> tuple[list[list[Any]], bytes]:
+def run_case(kernel: Kernel, op: Op, forms: list[Form], data: memoryview) -> tuple[list[list[Any]], bytes]:
     """Two calls, with other values at the same addresses and another poison. Both answers go back."""
-    memory = [torch.empty(size, dtype=torch.uint8, device=kernel.device) for size in form.sizes]
+    memory = [torch.empty(0, dtype=torch.uint8, device=kernel.device) for _ in forms[0].sizes]
     described, sent = [], []
     earlier: list[tuple[torch.Tensor, bytes]] = []
-    for pattern in range(2):
+    for pattern, form in enumerate(forms):
+        # An out= tensor's size can depend on the values, and a call can resize it.
+        memory = [
+            old if old.untyped_storage().nbytes() == len(old) == size else old.new_empty(size)
+            for old, size in zip(memory, form.sizes, strict=True)
+        ]
         given = []
         for storage in memory:
             given.append(from_bytes(data[: len(storage)]))
@@ -65,8 +70,8 @@ def check_structure(op: Op, returned: Any) -> None:
 def check_inputs(op: Op, call: Call, form: Form, given: list[torch.Tensor]) -> None:
     written = {id(tensor) for tensor in written_tensors(op, call)}
     for number, (tensor, layout, before) in enumerate(zip(call.tensors(), form.layouts, given, strict=True)):
-        if id(tensor) in written and not layout.span:
-            continue  # an empty out= tensor is there to be resized
+        if id(tensor) in written and (not layout.span or tensor.shape != layout.shape):
+            continue  # an out= tensor may be resized: the referee judges its shape, where that is specified
         if layout_of(tensor, int(tensor.storage_offset())) != layout:
             raise Objection(f"changed the shape or strides of tensor argument {number}")
         after = storage_bytes(tensor).cpu()
@@ -74,8 +79,9 @@ def check_inputs(op: Op, call: Call, form: Form, given: list[torch.Tensor]) -> N
             after = without_elements(after.clone(), layout)
             before = without_elements(before, layout)
         if after.numpy().tobytes() != before.numpy().tobytes():
-            part = "memory between the elements of " if id(tensor) in written else ""
-            raise Objection(f"changed {part}tensor argument {number}, which the op only reads")
+            if id(tensor) in written:
+                raise Objection(f"changed memory outside the elements of tensor argument {number}")
+            raise Objection(f"changed tensor argument {number}, which the op only reads")
 
 
 def without_elements(storage: torch.Tensor, layout: Layout) -> torch.Tensor:

@@ -48,7 +48,7 @@ class Session:
         self.data = b""
         reply: dict[str, Any] = {}
         try:
-            reply = getattr(self, request.pop("do"))(**request, **({"data": data} if "case" in request else {})) or {}
+            reply = getattr(self, request.pop("do"))(**request, **({"data": data} if "forms" in request else {})) or {}
         except Objection as objection:
             reply["objection"] = clip(str(objection))
         except Broken:
@@ -82,11 +82,11 @@ class Session:
         return {"notes": [clip(note) for note in self.kernel.load(path, function)]}
 
     def check(
-        self, op: dict[str, Any], case: dict[str, Any], data: bytearray, launch_s: float | None
+        self, op: dict[str, Any], forms: list[dict[str, Any]], data: bytearray, launch_s: float | None
     ) -> dict[str, Any]:
         assert self.kernel
         self.kernel.triton.longest_launch_s = launch_s
-        outputs, self.data = run_case(self.kernel, Op(**op), Form.from_json(case), memoryview(data))
+        outputs, self.data = run_case(self.kernel, Op(**op), list(map(Form.from_json, forms)), memoryview(data))
         return {"outputs": outputs}
 
     def rehearse(self, form: dict[str, Any]) -> None:

@@ -114,3 +114,25 @@ def test_a_large_case_that_the_interpreter_can_finish_still_counts(judge):
     (result,) = judge("relu", SLOW_RELU.replace("1 if", "8192 if").replace("triton.cdiv(x.numel(), block)", "12"))
     assert result.verdict == "wrong"
     assert result.by_kind()["large"] == (0, 3)
+
+
+MASKED_SELECT = """
+def masked_select_kernel_impl(x, mask):
+    x, mask = np.broadcast_arrays(x.numpy(), mask.numpy())
+    return torch.from_numpy(x[mask].copy())
+"""
+NO_SCRATCH = """
+def log_sigmoid_forward_kernel_impl(x):
+    return torch.from_numpy(np.asarray(-np.logaddexp(np.float32(0), -x.numpy()))), x.new_empty(0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("op", "source"),
+    [("masked_select", MASKED_SELECT), ("log_sigmoid_forward", NO_SCRATCH)],
+    ids=["its size depends on the values", "it is scratch, and the kernel needs none"],
+)
+def test_an_out_tensor_need_not_keep_one_size(judge, op, source):
+    (result,) = judge(op, NUMPY + source, secret="ab" * 32)
+    assert result.verdict == "verified", result.reason
+    assert any(case.id.startswith(f"{op}.out") for case in result.cases)
