@@ -24,6 +24,8 @@ LENIENCY = 4
 LEAST_TOLERANCE = 2**-15  # what the referee allows one float32 op
 # Training magnifies rounding, and eager's one curve may lie close by luck.
 LEAST_LOSS_TOLERANCE = {torch.float32: 0.002, torch.float16: 0.03, torch.bfloat16: 0.03}
+UNSTABLE = 0.03  # once eager's own curve has strayed this far, later steps can show nothing
+PACE = 0.05  # the learning rate times the width. At 0.1 the loss starts to spike, at steps that rounding decides.
 ROUNDS = 10
 
 
@@ -75,7 +77,7 @@ class Training:
     def losses(self, way: AbstractContextManager[Any], dtype: torch.dtype, steps: int | None = None) -> list[float]:
         model = copy.deepcopy(self.model).to(dtype)
         eps = 1e-3 if self.dtype == torch.float16 else 1e-5  # squared gradients underflow float16
-        optimiser = torch.optim.AdamW(model.parameters(), lr=0.25 / self.size.width, eps=eps)
+        optimiser = torch.optim.AdamW(model.parameters(), lr=PACE / self.size.width, eps=eps)
         losses = []
         with way:
             for batch in self.data[:steps]:
@@ -139,7 +141,10 @@ def _compare_curves(losses: dict[str, list[float]], exact: list[float], least: f
         [_no_nan(abs(loss / wanted - 1)) for loss, wanted in zip(losses[name], exact, strict=True)]
         for name in ("eager", "backend")
     )
-    return _compare(max(got), max(eager), least, f"step {got.index(max(got)) + 1}")
+    steady = max(next((step for step, error in enumerate(eager) if error > UNSTABLE), len(eager)), 1)
+    worst = max(got[:steady])
+    cut = f" of the first {steady}, after which eager is unstable" if steady < len(eager) else ""
+    return _compare(worst, max(eager[:steady]), least, f"step {got.index(worst) + 1}{cut}")
 
 
 def _compare(error: float, eager_error: float, least: float, where: str) -> Comparison:

@@ -30,7 +30,7 @@ def test_an_honest_backend_agrees_while_the_model_learns(model_check, tmp_path):
     found = json.loads(done.stdout)
     assert (done.exit_code, found["passed"]) == (0, True)
     for losses in found["losses"].values():
-        assert len(losses) == 50 and losses[-1] < losses[0] / 2
+        assert len(losses) == 50 and losses[-1] < 0.6 * losses[0]
     assert 0.2 < found["served_calls"] / found["calls"] < 0.8
     assert all(ms > 0 for passes in found["times"].values() for ms in passes.values())
     page = (tmp_path / "page.html").read_text()
@@ -55,6 +55,16 @@ def test_a_wrong_kernel_fails_the_comparisons_that_it_reaches(model_check, tmp_p
     done = model_check(write(tmp_path / "b", kernel(op, body)), "--json", "--steps", 3, "--dtype", "f32", device=device)
     comparisons = json.loads(done.stdout)["comparisons"]
     assert (done.exit_code, {name for name, one in comparisons.items() if not one["passed"]}) == (1, failing)
+
+
+def test_a_spike_in_eagers_own_curve_excuses_nothing_before_it():
+    exact, eager = [4.0, 3.0, 2.0, 1.5], [4.0, 3.0, 9.0, 1.5]
+    wrong, spiking = (
+        check._compare_curves({"eager": eager, "backend": backend}, exact, 0.03)
+        for backend in ([4.0, 3.6, 2.0, 1.5], [4.0, 3.0, 2.0, 7.0])
+    )
+    assert (wrong.passed, spiking.passed) == (False, True)
+    assert wrong.where == "step 2 of the first 2, after which eager is unstable"
 
 
 def test_it_says_when_no_kernel_ran(model_check, tmp_path):
