@@ -1,6 +1,7 @@
 """Whole models under `enable`, by shape and with every kernel forced on, beside eager in the same run.
 
 python benchmarks/model.py RUN.zip [--rounds 20]
+python benchmarks/model.py RUN.zip --trace FILE     write the first two models' calls, for `opboard eval --shapes`
 
 Hugging Face's GPT-2 is unmodified, and built from its configuration. Its short input keeps the host busy and the
 device idle, which is the worst case for a Python registration. A second eager shows the noise.
@@ -9,6 +10,8 @@ device idle, which is the worst case for a Python registration. A second eager s
 import argparse
 import warnings
 from contextlib import nullcontext
+from itertools import islice
+from pathlib import Path
 
 import torch
 import transformers
@@ -17,6 +20,8 @@ import harness
 from harness import precision
 from harness.modelcheck.gpt import GPT, SIZES, batches
 from harness.modelcheck.passes import time_passes
+from harness.suite.traces.text import write_trace
+from harness.suite.traces.tracer import Recorder
 
 
 def models(device):
@@ -36,16 +41,28 @@ def models(device):
         yield f"GPT-2, {shape[0]}x{shape[1]} tokens", theirs, lambda x=tokens: theirs(x, labels=x)[1::-1]
 
 
+def trace(device):
+    recorder = Recorder()
+    for _, _, run in islice(models(device), 2):
+        with recorder:
+            run()[1].backward()
+    return write_trace(recorder.entries)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("artifact")
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--trace", type=Path)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     warnings.filterwarnings("ignore", ".* serves no op")
 
     forced = harness.enable(options.artifact, force=True)
     forced.disable()
+    if options.trace:
+        options.trace.write_text(trace(forced.device))
+        return
     device = torch.cuda.get_device_name() if forced.device == "cuda" else "the CPU, one thread"
     print(f"{forced.name} on {device}, torch {torch.__version__}; medians of {options.rounds} rounds")
     for name, model, run in models(forced.device):

@@ -76,10 +76,9 @@ GROUPS: dict[str, list[Trial]] = {
             (64, 256, 64, 4, 4, 1))),
         *grid("bmm:1", "gemm.UNALIGNED_TILES", tiles(
             (128, 64, 64, 4, 3, 2), (128, 64, 32, 4, 4, 2), (64, 64, 64, 4, 4, 4), (128, 64, 64, 8, 4, 2))),
-        *grid("mm:0 mm:2", "gemm.FLOAT_TILES gemm.FLOAT_PRECISION", [
-            ({tile: 1.0}, precision) for precision in ("tf32x3", "bf16x6")
-            for tile in [(128, 128, 32, 8, 3, 1), (128, 64, 32, 4, 3, 2), (128, 128, 64, 8, 2, 1)]], "f32"),
-        *grid("convolution:1 convolution_backward:2", "convolving.HALF_TILE",
+        *grid("mm:0 mm:2", "gemm.FLOAT_TILES", tiles(
+            (128, 128, 32, 8, 3, 1), (128, 64, 32, 4, 3, 2), (128, 128, 64, 8, 2, 1)), "f32"),
+        *grid("convolution:1 convolution:2 convolution_backward:0 convolution_backward:2", "convolving.HALF_TILE",
               [((128, 128, 64, 8, 3, 2),), ((128, 128, 64, 4, 3, 2),), ((256, 128, 64, 8, 3, 1),)]),
     ],
 }
