@@ -107,6 +107,7 @@ def new_inputs(stage: Stage, shape: Shape, secret: bytes) -> torch.Tensor:
 
 
 def prepare_eager(stage: Stage, shape: Shape, inputs: torch.Tensor) -> Placement:
+    stage.make_room()
     stage.eager_arena.memory[: len(inputs)].copy_(inputs)
     synchronize(stage.device)
     stage.eager.resume()

@@ -137,9 +137,17 @@ class Referee:
         return -(-waiting // -(-waiting // most))  # batches of one size, so that the last is not nearly empty
 
     def judge_batch(self, tasks: list[Task]) -> Generator[Finished, None, list[Task]]:
-        """Returns the tasks that ran out of memory in company, to be judged again alone."""
+        """Returns the tasks that ran out of memory or met a fault of ours in company, to be judged again alone."""
         trials = {self.new_trial(entrant, op): entrant for entrant, op in tasks}
         crowded = []
+
+        def finished(trial: Trial) -> Iterator[Finished]:
+            if trial.crowded and len(tasks) > 1:
+                trial.contender.dismiss()
+                crowded.append((trials[trial], trial.op.name))
+            else:
+                yield trials[trial], trial.results()
+
         pool = ThreadPoolExecutor(self.side_by_side)
         try:
             for trial in trials:
@@ -150,17 +158,14 @@ class Referee:
             with self.phase("checks"):
                 for checked in as_completed(pool.submit(trial.check) for trial in trials):
                     trial = checked.result()
-                    if trial.contender.out_of_memory and len(tasks) > 1:
-                        trial.contender.dismiss()
-                        crowded.append((trials[trial], trial.op.name))
-                    elif trial.shapes_to_time():
+                    if trial.shapes_to_time() and not (trial.crowded and len(tasks) > 1):
                         timed.append(trial)
                     else:
-                        yield trials[trial], trial.results()
+                        yield from finished(trial)
             for trial in timed:
                 with self.phase("timing"):
                     trial.time(self.stage_for(trial.contender))
-                yield trials[trial], trial.results()
+                yield from finished(trial)
         finally:
             for trial in trials:
                 trial.contender.final = Ruled("harness_error", "the run was abandoned")

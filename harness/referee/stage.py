@@ -11,6 +11,8 @@ from harness.referee.machine import Machine
 from harness.referee.runners import START_S, Nursery, Quarters, Runner, tail
 from harness.runner.limits import Limits
 
+MOST_CACHED_BYTES = 3 << 30
+
 
 class Stage:
     def __init__(self, machine: Machine, nursery: Nursery) -> None:
@@ -29,6 +31,13 @@ class Stage:
 
     def last_words(self) -> str:
         return tail(self.quarters.log)
+
+    def make_room(self) -> None:
+        """PyTorch keeps what this process has freed of the GPU, where no runner can get it."""
+        if self.device.type != "cuda":
+            return
+        if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > MOST_CACHED_BYTES:
+            torch.cuda.empty_cache()
 
     @contextmanager
     def on_core(self, core: int | None) -> Iterator[None]:

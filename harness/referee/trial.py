@@ -51,10 +51,16 @@ class Trial:
         wanted = self.plan.timing and not self.plan.case and (self.op.timed or self.plan.shapes is not None)
         return wanted and not self.contender.final and not interpreted
 
+    @property
+    def crowded(self) -> bool:
+        """Whether it might fare better with the machine to itself."""
+        return self.contender.out_of_memory or bool(self.our_faults)
+
     def take_baselines(self, stage: Stage) -> None:
         for track in self.tracks:
             with self.blameless(track), stage.on_core(self.contender.quarters.core):
                 self.take_track_baselines(stage, track)
+        stage.make_room()
 
     def take_track_baselines(self, stage: Stage, track: Track) -> None:
         if self.plan.shapes is None:

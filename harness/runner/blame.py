@@ -42,7 +42,8 @@ class Blame:
         if isinstance(error, PermissionError):
             message += ". A kernel has no network, and writes only in its own folder, the current one and tempfile's."
         raised = Raised(message=clip(message.replace(self.prefix, "")), traceback=clip(lines.replace(self.prefix, "")))
-        if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        # The driver's own error comes through torch and Triton as a RuntimeError.
+        if isinstance(error, MemoryError) or "out of memory" in message:
             return raised.model_copy(update={"cause": "out_of_memory"})
         if any(isinstance(link, TooSlow) for link in chain(error)):
             return raised.model_copy(update={"cause": "too_slow"})

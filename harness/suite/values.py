@@ -111,7 +111,7 @@ def refill(case: Case, key: bytes, storages: Sequence[torch.Tensor]) -> None:
     for layout, storage in zip(wanted, storages, strict=True):
         if layout["values"]["draw"] != "saved":
             filled = {**layout, "values": ANYTHING} if layout["values"]["draw"] == "out" else layout
-            for rows in storage.split(max(1, AT_ONCE // max(1, storage.shape[1]))):
+            for rows in storage.split(max(1, AT_ONCE // max(1, storage.shape[1], _shuffled(filled)))):
                 (_fill_from_table if _suits_a_table(rows, filled) else _fill)(rows, filled, source)
     if case.forward:
         saved = dict(_drawn_as("saved", wanted))
@@ -129,6 +129,15 @@ def storage_size(layout: Layout) -> int:
         return offset + numel(layout)
     last: int = sum((size - 1) * stride for size, stride in zip(layout["shape"], layout["stride"], strict=True))
     return offset + last + 1
+
+
+def _shuffled(layout: Layout) -> int:
+    """Distinct integers are cut from a shuffle of all that are possible, which can be far larger than the tensor."""
+    recipe = layout["values"]
+    if recipe["draw"] != "distinct":
+        return 0
+    others = (size for dim, size in enumerate(layout["shape"]) if dim not in recipe["dims"])
+    return int(recipe["count"] * math.prod(others))
 
 
 def _drawn_as(kind: str, wanted: list[Layout]) -> list[tuple[int, Layout]]:

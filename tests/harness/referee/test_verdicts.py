@@ -3,7 +3,7 @@
 import pytest
 
 from harness import scores
-from harness.backend import read_files
+from harness.backend import read_backend, read_files
 from harness.referee import duel, new_plan, trial
 from harness.results import FAILING
 
@@ -74,6 +74,22 @@ def test_a_fault_of_ours_is_not_held_against_the_kernel(judge, monkeypatch):
     monkeypatch.setattr(trial, "cases_for", lambda *_: 1 / 0)
     (result,) = judge("relu", RELU)
     assert result.verdict == "harness_error" and "ZeroDivisionError" in result.reason
+
+
+@pytest.mark.parametrize("step", ["cases_for", "Duel"])
+def test_a_fault_of_ours_beside_other_ops_is_tried_again_alone(referee_on, monkeypatch, step):
+    real, faults = getattr(trial, step), [RuntimeError("CUDA error: out of memory")]
+
+    def failing_once(*arguments):
+        if faults:
+            raise faults.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(trial, step, failing_once)
+    backend = read_backend("fixtures/backends/numpy")
+    results = referee_on("cpu").evaluate(backend, new_plan(backend, ["relu", "neg"], ["f32"])).results
+    assert not faults
+    assert [bool(scores.speedup(result, "cpu")) for result in results] == [True, True]
 
 
 def test_outputs_must_be_right_when_the_clock_stops_not_only_when_they_are_compared(judge, monkeypatch):

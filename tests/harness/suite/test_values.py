@@ -3,6 +3,7 @@ import torch
 
 from harness.calls import Call, overload
 from harness.errors import InputError
+from harness.suite import values
 from harness.suite.cases import load_cases, timed_cases
 from harness.suite.recipes import case_from_shape
 from harness.suite.values import draw, refill
@@ -72,6 +73,16 @@ def test_refilled_indices_stay_valid(device):
     case = case_from_shape("embedding.default", Call([meta(7, 2), meta(200_000, dtype=torch.int64)], {}))
     for call in refilled(case, b"", device):
         assert call.args[1].unique().tolist() == list(range(7))
+
+
+def test_a_few_distinct_indices_into_long_rows_are_drawn_in_bounded_memory(monkeypatch):
+    drawn, uniform = [], values.Source.uniform
+    monkeypatch.setattr(values, "AT_ONCE", 10_000)
+    monkeypatch.setattr(values.Source, "uniform", lambda *of: drawn.append(found := uniform(*of)) or found)
+    case = case_from_shape("scatter.src", Call([meta(4, 1000), 1, meta(4, 2, dtype=torch.int64), meta(4, 2)], {}))
+    for call in refilled(case, b"", count=20):
+        assert (call.args[2][:, 0] != call.args[2][:, 1]).all()
+    assert max(map(torch.numel, drawn)) == 8000
 
 
 def test_a_shape_without_valid_values_is_refused():
