@@ -85,6 +85,9 @@ class Training:
                 loss = model(*batch)[1]
                 loss.backward()
                 optimiser.step()
+                if dtype != self.dtype:  # a more precise run must lose the same small updates to rounding
+                    for weight in model.parameters():
+                        weight.data.copy_(weight.data.to(self.dtype))
                 losses.append(loss.detach())
         return [loss.item() for loss in losses]
 
