@@ -11,6 +11,8 @@ import torch
 from harness.calls import overload
 
 NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+# Calls that took 3 us more in a tight loop took 40 to 90 us more among a model's other work, on the host of an H100.
+COLD = 15
 
 Own = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # takes the dispatch keys, args and kwargs
 
@@ -75,7 +77,7 @@ def why_not_registrable(op: str, key: str) -> str | None:
 
 @cache
 def registration_us() -> float:
-    """What a call loses on this host by going through Python on its way to PyTorch's kernel."""
+    """What a call in a model loses on this host by going through Python on its way to PyTorch's kernel."""
     op, x = "addcmul.default", torch.ones(1, device="cpu")
     own = own_kernel(op, "CPU")
 
@@ -85,6 +87,6 @@ def registration_us() -> float:
     direct_us = call_us()
     library = register(op, "CPU", lambda keys, *args, **kwargs: own(keys, args, kwargs))
     try:
-        return max(call_us() - direct_us, 1)
+        return COLD * max(call_us() - direct_us, 1)
     finally:
         library._destroy()

@@ -1,6 +1,7 @@
 """One op's way through the dispatcher: to the backend's kernel, or on to PyTorch's own."""
 
 import functools
+import math
 import threading
 import warnings
 from collections.abc import Callable, Hashable
@@ -12,7 +13,7 @@ import torch
 
 from harness.binding import Function, bind
 from harness.calls import Call, leaves, overload
-from harness.dispatch import pytorch
+from harness.dispatch import launches, pytorch
 from harness.dispatch.importing import Imported, settings_kept
 from harness.dispatch.keys import MOST_KEYS, keys_for
 from harness.dispatch.signatures import signature_of, steps, track_of
@@ -20,7 +21,9 @@ from harness.results import DeviceType, Track
 from harness.suite.index import Op
 
 # How far the detours of an op's other calls may outweigh what its kernel has saved, before the op is left alone.
-PATIENCE_US = 3000.0
+PATIENCE_US = 10_000.0
+MOST_UNWATCHED = 64  # served calls in a row
+LAUNCH_WEIGHT = 2  # where the GPU waits for the host, what a kernel saves of its time may be no gain either
 UNSEEN: Any = object()
 
 Tensor = torch.Tensor
@@ -91,6 +94,7 @@ class Route:
         self.key_of = keys_for(op)
         self.known: dict[Hashable, Choice | None] = {}
         self.balance_us = PATIENCE_US
+        self.watch_at = 0 if wins and device == "cuda" else math.inf  # the number of the next served call to watch
         self.ran = self.warned = self.ended = False
         # Batch norm writes its running statistics, although its schema does not say so.
         self.writes = any(param.written for param in op.params) or "batch_norm" in op.family
@@ -134,7 +138,10 @@ class Route:
                     kernel, saved_us = choice
                     thread.in_kernel = True
                     try:
-                        result = kernel(*args, **kwargs)
+                        if use.served < self.watch_at:
+                            result = kernel(*args, **kwargs)
+                        else:
+                            result = self.watched(functools.partial(kernel, *args, **kwargs))
                         use.served += 1
                         self.balance_us += saved_us
                     except Exception as error:
@@ -151,6 +158,16 @@ class Route:
 
         return dispatch
 
+    def watched(self, launch: Callable[[], Any]) -> Any:
+        """One call stands for those until the next that is watched."""
+        result, waited_us = launches.watched(launch)
+        calls = min(self.use.served // 4 + 1, MOST_UNWATCHED)
+        self.watch_at = self.use.served + calls
+        self.balance_us -= LAUNCH_WEIGHT * calls * waited_us
+        if self.balance_us < 0:
+            self.end("left to PyTorch since the GPU waited for its launches")
+        return result
+
     def choose(self, key: Hashable, keys: Any, call: Call) -> Choice | None:
         if len(self.known) >= MOST_KEYS:
             self.known.clear()
@@ -158,6 +175,7 @@ class Route:
         if saved_us is None or track_of(call, self.device) not in self.tracks:
             self.known[key] = None
             return None
+        self.watch_at = max(self.watch_at, self.use.served + 1)  # a first call compiles
         return functools.partial(self.first_call, key, keys, saved_us), saved_us
 
     def first_call(self, key: Hashable, keys: Any, saved_us: float, /, *args: Any, **kwargs: Any) -> Any:

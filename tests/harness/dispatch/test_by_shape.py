@@ -90,6 +90,19 @@ def test_an_op_stays_only_while_its_wins_pay_for_its_other_calls(tmp_path, other
     assert ("lost more time" in uses(kernels)["relu.default"].note) != stays
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("gpu_is_busy", [True, False])
+def test_a_slow_launch_stays_only_while_the_gpu_has_other_work(tmp_path, gpu_is_busy):
+    slow = kernel("relu.default", "time.sleep(0.0005); return torch.full_like(x, 7)", "import time")
+    x = torch.ones(4, 8, device="cuda")
+    with harness.enable(artifact(tmp_path, [RELU], slow, device="cuda")) as kernels:
+        x.relu()
+        torch.cuda._sleep(1 << 30 if gpu_is_busy else 0)  # cycles
+        last = [x.relu() for _ in range(60)][-1]
+    assert ran(last) == gpu_is_busy
+    assert ("waited for its launches" in uses(kernels)["relu.default"].note) != gpu_is_busy
+
+
 def test_a_shape_whose_result_needs_laying_out_again_is_left_to_pytorch(tmp_path):
     result = measured("relu.default", shapes={"f32[8, 4](stride=[1, 8])": 2})
     run = artifact(tmp_path, [result], kernel("relu.default", "return torch.full(x.shape, 7.0)"))
