@@ -68,7 +68,7 @@ class Answer:
         eager = self.eager[index]
         if self.exact or not is_float(eager):
             return 0.0, 0.0
-        tiny = 2.0**-23 if eager.dtype == torch.float16 else 2.0**-125
+        tiny = policy.TINY_F16 if eager.dtype == torch.float16 else policy.TINY
         floor = policy.FLOOR if self.op.stem in policy.FLOORED else 0
         return 2 * torch.finfo(eager.dtype).eps + policy.WORKING_ERROR, floor + tiny
 

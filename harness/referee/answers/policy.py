@@ -5,6 +5,8 @@ from typing import Any
 from harness.suite.index import Op
 
 WORKING_ERROR = 2.0**-15  # what honest float32 arithmetic may lose, in any order
+TINY = 2.0**-110  # a float32 intermediate that underflowed, times a factor such as a gradient
+TINY_F16 = 2.0**-23
 FLOOR = 2.0**-19
 FLOORED = {"tanh", "gelu", "_log_softmax"}  # their usual formulas cancel near zero
 

@@ -100,6 +100,17 @@ def test_tanh_by_way_of_sigmoid_is_accepted(track):
     assert faults("tanh.default", lambda x: (2 * torch.sigmoid(2 * x.float()) - 1).to(x.dtype), track) == {}
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_an_intermediate_may_underflow_but_a_small_answer_may_not_be_dropped(dtype):
+    grad, x = torch.tensor([300.0, 300], dtype=dtype), torch.tensor([-30.0, -20], dtype=dtype)
+    answer = answer_to("softplus_backward.default", grad, x, 3, 20)
+    got = (grad.float() / (1 + torch.exp(-3 * x.float()))).to(dtype)
+    assert got[0] == 0
+    assert answer.eager[0][0] > 10 * torch.finfo(dtype).tiny
+    assert answer.fault([got]) is None
+    assert answer.fault([torch.zeros_like(x)]).startswith("element [1]: expected 2.6")
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize("value", [0, 1 / 4096])
 def test_zeros_or_a_constant_for_a_long_softmax_are_refused(dtype, value):
