@@ -8,7 +8,7 @@ import torch
 import harness
 from harness.artifact import write_artifact
 from harness.backend import read_backend
-from harness.dispatch import pytorch, route
+from harness.dispatch import launches, pytorch, route
 from harness.errors import InputError
 from harness.referee import new_plan
 from tests.harness.dispatch.backends import artifact, kernel, measured, ran, uses, write
@@ -101,6 +101,23 @@ def test_a_slow_launch_stays_only_while_the_gpu_has_other_work(tmp_path, gpu_is_
         last = [x.relu() for _ in range(60)][-1]
     assert ran(last) == gpu_is_busy
     assert ("waited for its launches" in uses(kernels)["relu.default"].note) != gpu_is_busy
+
+
+@pytest.mark.parametrize("gpu_is_busy", [True, False])
+def test_few_launches_are_watched_and_each_stands_for_the_others(tmp_path, monkeypatch, gpu_is_busy):
+    watched = []
+
+    def launch_of_400_us(launch):
+        watched.append(launch)
+        return launch(), 0 if gpu_is_busy else 400
+
+    monkeypatch.setattr(launches, "watched", launch_of_400_us)
+    with harness.enable(artifact(tmp_path, [RELU])) as kernels:
+        kernels._routes[0].watch_at = 0  # as on a GPU
+        served = sum(ran(torch.ones(4, 8).relu()) for _ in range(1000))
+    # A call saves 495 us and is charged 800, which uses up the patience in about 33.
+    assert served == 1000 if gpu_is_busy else 20 < served < 40
+    assert 5 < len(watched) < 40
 
 
 def test_a_shape_whose_result_needs_laying_out_again_is_left_to_pytorch(tmp_path):
