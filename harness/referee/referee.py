@@ -20,6 +20,7 @@ from harness import precision
 from harness.backend import Backend
 from harness.referee.contender import Contender, Ruled
 from harness.referee.machine import machine_for
+from harness.referee.plan import key
 from harness.referee.runners import Nursery, Quarters
 from harness.referee.stage import Stage
 from harness.referee.trial import Trial
@@ -126,7 +127,7 @@ class Referee:
                     batch, waiting = waiting[:size], waiting[size:]
                     crowded = yield from self.judge_batch(batch)
                     for task in crowded:
-                        yield from self.judge_batch([task])
+                        yield from self.judge_batch([task], again=True)
 
     def batch_size(self, waiting: int) -> int:
         most = MOST_IN_BATCH[self.nursery.device_type]
@@ -136,9 +137,9 @@ class Referee:
             most = max(min(most, 2 * self.side_by_side, int(spare * 0.7) // CONTEXT_BYTES), 1)
         return -(-waiting // -(-waiting // most))  # batches of one size, so that the last is not nearly empty
 
-    def judge_batch(self, tasks: list[Task]) -> Generator[Finished, None, list[Task]]:
+    def judge_batch(self, tasks: list[Task], again: bool = False) -> Generator[Finished, None, list[Task]]:
         """Returns the tasks that ran out of memory or met a fault of ours in company, to be judged again alone."""
-        trials = {self.new_trial(entrant, op): entrant for entrant, op in tasks}
+        trials = {self.new_trial(entrant, op, again): entrant for entrant, op in tasks}
         crowded = []
 
         def finished(trial: Trial) -> Iterator[Finished]:
@@ -182,8 +183,10 @@ class Referee:
         yield
         self.spent_s[name] += time.monotonic() - start
 
-    def new_trial(self, entrant: Entrant, op: str) -> Trial:
+    def new_trial(self, entrant: Entrant, op: str, again: bool) -> Trial:
         backend, plan, source, cache = entrant
+        if again:  # a kernel can bring a second try about, and keep the first one's answers for it
+            plan = plan.model_copy(update={"secret": key(plan, "again").hex()})
         core = next(self.cores) if self.nursery.device_type == "cpu" else None
         quarters = Quarters(self.nursery.new_folder(), self.limits, source=source, cache=cache, core=core)
         contender = Contender(self.nursery, quarters, load_suite().ops[op], backend.kernels[op])

@@ -92,6 +92,36 @@ def test_a_fault_of_ours_beside_other_ops_is_tried_again_alone(referee_on, monke
     assert [bool(scores.speedup(result, "cpu")) for result in results] == [True, True]
 
 
+ASKS_FOR_A_SECOND_TRY = """
+import hashlib, os, pathlib
+import numpy as np, torch
+
+kept = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
+earlier = {path.name for path in kept.iterdir()}
+calls = []
+
+def relu_kernel_impl(x):
+    values = x.numpy()
+    if x.numel() > 100_000 and values.any():
+        calls.append(hashlib.sha256(values.tobytes()).hexdigest())
+        (kept / calls[-1]).write_text("")
+        assert calls[-1] not in earlier, "its answer could have been kept"
+        if not earlier and len(calls) > 24:
+            raise MemoryError
+    return torch.from_numpy(np.asarray(np.maximum(values, 0)))
+
+print("second try" if earlier else "first try")
+"""
+
+
+def test_a_second_try_repeats_no_input_of_the_first(referee_on):
+    sources = {"relu/relu_implementation_v1.py": ASKS_FOR_A_SECOND_TRY, "neg/neg_implementation_v1.py": ""}
+    backend = read_files(sources, "replay")
+    result, _ = referee_on("cpu").evaluate(backend, new_plan(backend, ["relu", "neg"], ["f32"])).results
+    assert "second try" in result.log
+    assert result.verdict == "verified", result.reason
+
+
 def test_outputs_must_be_right_when_the_clock_stops_not_only_when_they_are_compared(judge, monkeypatch):
     def unfinished(*arguments):
         done = run_round(*arguments)
