@@ -11,6 +11,7 @@ import struct
 import sys
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 LEAST_ABI = 3  # Linux 6.2. Before it, Landlock cannot stop a file being truncated.
@@ -94,6 +95,12 @@ def confine(source: Path, writable: list[Path], keep_core: bool) -> None:
     restrict_files(source, writable)
     drop_capabilities()
     restrict_calls(keep_core)
+    os.utime = ignored_utime
+
+
+def ignored_utime(path: Any, *_: Any, dir_fd: int | None = None, follow_symlinks: bool = True, **__: Any) -> None:
+    """Unlike the ignored system call it fails on a missing file, which is how `Path.touch` learns to make one."""
+    os.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
 
 def restrict_files(source: Path, writable: list[Path]) -> None:

@@ -96,3 +96,22 @@ def test_the_workers_environment_is_not_passed_on(monkeypatch):
 
     monkeypatch.setenv("QUEUE_PASSWORD", "hunter2")
     assert "hunter2" not in str(scrubbed_environment("cpu"))
+
+
+TOUCHES = """
+import os, pathlib
+
+pathlib.Path("built").touch()
+os.utime("built")
+print("found", os.path.exists("built"))
+
+
+def relu_kernel_impl(x):
+    pass
+"""
+
+
+def test_touching_a_missing_file_makes_it(referee_on):
+    backend = read_files({"relu/relu_implementation_v1.py": TOUCHES}, "marker")
+    run = referee_on("cpu").evaluate(backend, new_plan(backend, ["relu"], ["f32"], timing=False))
+    assert "found True" in run.results[0].log
