@@ -1,6 +1,6 @@
 """Times launch settings of the triton-tuned backend beside eager, on the suite's timed shapes. Needs a GPU.
 
-    python -m benchmarks.tune_kernels [--seconds 30] [GROUP ...]
+    python -m benchmarks.tune_kernels [--seconds 30] [GROUP ... | survey]
 
 Settings are compiled side by side and timed one at a time, as CUDA graphs in the process itself. The figures are
 for choosing between settings; published ones come from the referee.
@@ -20,12 +20,15 @@ from typing import Any, NamedTuple
 
 import torch
 
+from harness import precision
+from harness.backend import read_backend
 from harness.binding import bind
-from harness.calls import Call, leaves, overload
+from harness.calls import Call, overload
 from harness.results import Track
 from harness.runner.loading import load_kernel
+from harness.suite.cases import timed_cases
 from harness.suite.index import load_suite
-from harness.suite.traces.timed import timed_shapes
+from harness.suite.values import draw
 
 BACKEND = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
 SLOTS, CALLS = 3, 24  # three sets of inputs do not fit in the L2 cache
@@ -70,6 +73,7 @@ GROUPS: dict[str, list[Trial]] = {
               "reduction.WARPS reduction.TILE reduction.PROGRAMS",
               [(8, 4096, 4), (8, 4096, 8), (4, 4096, 8), (4, 2048, 16)]),
     ],
+    "sorting": [*grid("sort:0", "sorting.TILE sorting.WARPS", [(128, 1), (256, 1), (512, 1), (512, 4)])],
     "products": [
         *grid("mm:0 mm:1 mm:2 addmm:1 bmm:0 bmm:2", "gemm.HALF_TILES", tiles(
             (128, 256, 64, 8, 3, 1), (128, 256, 64, 8, 4, 1), (128, 128, 64, 4, 5, 1), (128, 128, 64, 4, 3, 2),
@@ -83,6 +87,12 @@ GROUPS: dict[str, list[Trial]] = {
     ],
 }
 # fmt: on
+
+
+def survey() -> list[Trial]:
+    """Every timed shape under the present settings, which shows where to tune next."""
+    ops = sorted(load_suite().timed("bf16") & read_backend(BACKEND).kernels.keys())
+    return [Trial(op, shape, {}) for op in ops for shape in range(len(timed_cases(op, "bf16", "cuda")))]
 
 
 def configure(trial: Trial, defaults: dict[str, Any]) -> Callable[..., Any]:
@@ -100,13 +110,7 @@ def configure(trial: Trial, defaults: dict[str, Any]) -> Callable[..., Any]:
 
 
 def inputs(trial: Trial) -> Call:
-    def draw(like: torch.Tensor) -> torch.Tensor:
-        memory = torch.empty(like.untyped_storage().nbytes() // like.element_size(), dtype=like.dtype, device="cuda")
-        return (memory.normal_() if like.is_floating_point() else memory.random_(512)).as_strided(
-            like.shape, like.stride()
-        )
-
-    return timed_shapes(trial.op, trial.track, "cuda")[trial.shape].call.map(draw)
+    return draw(timed_cases(trial.op, trial.track, "cuda")[trial.shape], os.urandom(8), "cuda")
 
 
 def microseconds(function: Callable[..., Any], calls: list[Call]) -> float:
@@ -115,8 +119,10 @@ def microseconds(function: Callable[..., Any], calls: list[Call]) -> float:
         function(*calls[0].args, **calls[0].kwargs)
         torch.cuda.synchronize()
         graph.capture_begin()
-        kept = [function(*call.args, **call.kwargs) for call in calls * (CALLS // SLOTS)]
-        graph.capture_end()
+        try:
+            kept = [function(*call.args, **call.kwargs) for call in calls * (CALLS // SLOTS)]
+        finally:
+            graph.capture_end()
         for _ in range(3):
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             start.record()
@@ -130,10 +136,13 @@ def microseconds(function: Callable[..., Any], calls: list[Call]) -> float:
 def measure(trial: Trial, kernel: Callable[..., Any]) -> str:
     calls = [inputs(trial) for _ in range(SLOTS)]
     functions = kernel, overload(trial.op)
-    got, expected = (next(leaves(f(*calls[0].args, **calls[0].kwargs))).float() for f in functions)
+    results = [function(*calls[0].args, **calls[0].kwargs) for function in functions]
+    got, expected = (Call([result], {}).tensors()[0].float() for result in results)
     error = float((got - expected).abs().max() / expected.abs().max())
     ours, eager = (microseconds(function, calls) for function in functions)
-    return f"{ours:.1f} us, eager {eager:.1f} us, {eager / ours:.3f}x, differs by {error:.0e}"
+    moved = sum(one.numel() * one.element_size() for one in Call([calls[0].args, results[1]], {}).tensors())
+    speeds = f"{ours:.1f} us, {moved / ours / 1e6:.2f} TB/s, eager {eager:.1f} us, {eager / ours:.3f}x"
+    return f"{speeds}, differs by {error:.0e}"
 
 
 def work(trials: list[Trial], deadline: float, compiled: Any, alone: Any) -> None:
@@ -157,6 +166,7 @@ def work(trials: list[Trial], deadline: float, compiled: Any, alone: Any) -> Non
     for trial in trials:
         if time.monotonic() < deadline:
             attempt(trial, partial(warm, trial))
+            torch.cuda.empty_cache()
     compiled.wait()
     with alone:
         for trial in ready:
@@ -170,7 +180,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30, help="half of it may go on compiling")
     options = parser.parse_args()
     started, count = time.monotonic(), min(os.cpu_count() or 1, 16)
-    trials = [trial for group in options.groups for trial in GROUPS[group]]
+    trials = [trial for group in options.groups for trial in (survey() if group == "survey" else GROUPS[group])]
     load_suite()
     context = multiprocessing.get_context("fork")
     shared = started + options.seconds / 2, context.Barrier(count), context.Lock()
@@ -183,4 +193,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with precision.pinned():
+        main()
