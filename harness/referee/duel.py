@@ -16,6 +16,7 @@ from harness.referee.checking import layout_fault
 from harness.referee.clock import run_round
 from harness.referee.contender import Contender, Ruled
 from harness.referee.placement import Misplaced, Output, Placement
+from harness.referee.runners import Died
 from harness.referee.sampling import Sample
 from harness.referee.stage import Stage
 from harness.results import DeviceType, Plan, Timing
@@ -66,7 +67,13 @@ class Duel:
         stage.kernel_arena.memory[: len(inputs)].copy_(inputs)
         synchronize(stage.device)
         self.contender.resume()
-        reply, _ = self.contender.ask(Prepared, "prepare", may_shorten=may_shorten, **shape.request(self.graph))
+        try:
+            reply, _ = self.contender.ask(Prepared, "prepare", may_shorten=may_shorten, **shape.request(self.graph))
+        except Died as died:
+            if not self.graph or self.contender.final:
+                raise
+            # A launch on another stream runs during the capture, and reads what captured ones have yet to write.
+            raise NoGraph(f"as when a launch is not on the current stream, the runner {died}") from None
         self.contender.pause()
         if reply.raised and reply.raised.cause == "capture" and self.graph and not reply.fallback:
             raise NoGraph(reply.raised.message)

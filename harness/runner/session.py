@@ -28,6 +28,7 @@ class Session:
         self.source, self.scratch = order["source"], Path(order["scratch"])
         self.kernel: Kernel | None = None
         self.timed: TimedCalls | None = None
+        self.capturing_stream: torch.cuda.Stream | None = None
         self.idle_graph: torch.cuda.CUDAGraph | None = None
         self.data = b""
         if not self.source:
@@ -38,11 +39,15 @@ class Session:
         if self.device.type == "cuda":
             one = torch.zeros(1, device=self.device)
             if order["graphs"]:
-                torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+                self.capturing_stream = torch.cuda.Stream()  # the default stream cannot be captured
+                torch.cuda.set_stream(self.capturing_stream)
         self.memory = memory.attach(order["arena"], handles) if order["arena"]["size"] else None
         if isinstance(self.memory, memory.CudaMemory) and order["graphs"]:
             # It also keeps the pool in use: PyTorch will not capture into one whose last graph has gone.
             self.idle_graph, self.idle_output = capture(self.memory, one.zero_)
+        if self.capturing_stream is not None:
+            # Cases run where a model does. Elsewhere, a launch that names no stream would race with the poison.
+            torch.cuda.set_stream(torch.cuda.default_stream())
 
     def answer(self, request: dict[str, Any], data: bytearray) -> None:
         self.data = b""
@@ -106,6 +111,9 @@ class Session:
     ) -> dict[str, Any]:
         assert self.memory
         self.timed = None
+        if self.capturing_stream is not None:
+            synchronize(self.device)
+            torch.cuda.set_stream(self.capturing_stream)
         record, slots = Op(**op), Slots(Form.from_json(form), count)
         if kernel := self.kernel:
             kernel.poison.remove()
