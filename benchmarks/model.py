@@ -1,16 +1,20 @@
 """Whole models under `enable`, by shape and with every kernel forced on, beside eager in the same run.
 
-python benchmarks/model.py RUN.zip [--rounds 20]
+python benchmarks/model.py RUN.zip [--rounds 240]
 python benchmarks/model.py RUN.zip --trace FILE     write the first two models' calls, for `opboard eval --shapes`
 
 Hugging Face's GPT-2 is unmodified, and built from its configuration. Its short input keeps the host busy and the
 device idle, which is the worst case for a Python registration. A second eager shows the noise.
+
+A step's time scatters by more than the 2% in question, so each is divided by eager's in the same round.
 """
 
 import argparse
+import math
+import statistics
 import warnings
 from contextlib import nullcontext
-from itertools import islice
+from itertools import cycle, islice, permutations
 from pathlib import Path
 
 import torch
@@ -19,9 +23,11 @@ import transformers
 import harness
 from harness import precision
 from harness.modelcheck.gpt import GPT, SIZES, batches
-from harness.modelcheck.passes import time_passes
+from harness.modelcheck.passes import time_step
 from harness.suite.traces.text import write_trace
 from harness.suite.traces.tracer import Recorder
+
+FORCED_ROUNDS = 16
 
 
 def models(device):
@@ -41,6 +47,23 @@ def models(device):
         yield f"GPT-2, {shape[0]}x{shape[1]} tokens", theirs, lambda x=tokens: theirs(x, labels=x)[1::-1]
 
 
+def take_turns(model, run, ways, rounds):
+    """Every step's time, the first ones too. Each way follows each other equally often."""
+    taken = {name: [] for name in ways}
+    for order in islice(cycle(permutations(ways)), rounds):
+        for name in order:
+            with ways[name]:
+                taken[name].append(time_step(model, lambda: run()[1]))
+    return taken
+
+
+def share_of_eager(steps, eager):
+    """The median ratio, and its 95% interval by the order statistics."""
+    ratios = sorted(one.total_ms / other.total_ms for one, other in zip(steps, eager, strict=True))
+    outside = max(int(len(ratios) / 2 - 0.98 * math.sqrt(len(ratios))) - 1, 0)
+    return f"{statistics.median(ratios):.3f} ({ratios[outside]:.3f} to {ratios[-1 - outside]:.3f})"
+
+
 def trace(device):
     recorder = Recorder()
     for _, _, run in islice(models(device), 2):
@@ -52,7 +75,7 @@ def trace(device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("artifact")
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=240)
     parser.add_argument("--trace", type=Path)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
@@ -68,20 +91,25 @@ def main():
     for name, model, run in models(forced.device):
         by_shape = harness.enable(options.artifact)
         by_shape.disable()
-        ways = {"eager": nullcontext(), "eager again": nullcontext(), "by shape": by_shape, "forced": forced}
-        times = time_passes(model, lambda run=run: run()[1], ways, options.rounds)
         expected = run()[0].detach().float()
-        print(f"\n{name:30} forward ms  backward ms  of eager's time  calls served  logits' error")
-        for way, passes in times.items():
-            before = by_shape.served + forced.served
-            with ways[way]:
-                logits, loss = run()
-                loss.backward()
-            served = by_shape.served + forced.served - before
-            error = (logits.detach() - expected).norm() / expected.norm()
-            share = passes.total_ms / times["eager"].total_ms
-            forward, backward = passes
-            print(f"{way:30} {forward:10.2f} {backward:12.2f} {share:16.3f} {served:13} {error:14.1e}")
+        print(f"\n{name:30} forward ms  backward ms         of eager's time  calls served  logits' error")
+        # Forced steps are long and disturb the next one's caches, so they get a few rounds of their own.
+        for others, rounds in [
+            ({"eager again": nullcontext(), "by shape": by_shape}, options.rounds),
+            ({"forced": forced}, FORCED_ROUNDS),
+        ]:
+            ways = {"eager": nullcontext()} | others
+            taken = take_turns(model, run, ways, rounds)
+            for way, steps in taken.items():
+                before = by_shape.served + forced.served
+                with ways[way]:
+                    logits, loss = run()
+                    loss.backward()
+                served = by_shape.served + forced.served - before
+                error = (logits.detach() - expected).norm() / expected.norm()
+                forward, backward = map(statistics.median, zip(*steps, strict=True))
+                share = share_of_eager(steps, taken["eager"])
+                print(f"{way:30} {forward:10.2f} {backward:12.2f} {share:>23} {served:13} {error:14.1e}")
         for use in by_shape.report():
             if use.served or use.passed:
                 print(f"  by shape, {use.op}: {use.served} served, {use.passed} passed. {use.note}", flush=True)

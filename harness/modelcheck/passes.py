@@ -20,6 +20,21 @@ class Passes(NamedTuple):
         return self.forward_ms + self.backward_ms
 
 
+def time_step(model: torch.nn.Module, loss_of: Callable[[], torch.Tensor]) -> Passes:
+    device = next(model.parameters()).device
+
+    def now_ms() -> float:
+        synchronize(device)
+        return time.perf_counter() * 1e3
+
+    model.zero_grad()
+    started = now_ms()
+    loss = loss_of()
+    turned = now_ms()
+    loss.backward()
+    return Passes(turned - started, now_ms() - turned)
+
+
 def time_passes(
     model: torch.nn.Module,
     loss_of: Callable[[], torch.Tensor],
@@ -27,24 +42,10 @@ def time_passes(
     rounds: int,
 ) -> dict[str, Passes]:
     """Medians. The ways take turns, in an order that rotates, so that all meet the same clocks and disturbances."""
-    device = next(model.parameters()).device
-
-    def now_ms() -> float:
-        synchronize(device)
-        return time.perf_counter() * 1e3
-
-    def step() -> Passes:
-        model.zero_grad()
-        started = now_ms()
-        loss = loss_of()
-        turned = now_ms()
-        loss.backward()
-        return Passes(turned - started, now_ms() - turned)
-
     names, taken = list(ways), {name: list[Passes]() for name in ways}
     for turn in range(rounds):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             with ways[name]:
-                step()  # compiles, and refills the caches that the way before has used
-                taken[name].append(step())
+                time_step(model, loss_of)  # compiles, and refills the caches that the way before has used
+                taken[name].append(time_step(model, loss_of))
     return {name: Passes(*map(statistics.median, zip(*steps, strict=True))) for name, steps in taken.items()}
