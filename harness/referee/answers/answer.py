@@ -93,7 +93,8 @@ class Answer:
             return _unequal(wrong.to(got.device), got, eager, f" ({advice})")
         if self.exact or not is_float(eager):
             wrong = (got != eager) & ~(got.isnan() & eager.isnan())
-            return _unequal(wrong.reshape(-1), got, eager, " exactly")
+            fault = _unequal(wrong := wrong.reshape(-1), got, eager, " exactly")
+            return fault and fault + self._inputs_at(index, _first(wrong))
         return self._float_fault(index, got.reshape(-1), eager.reshape(-1))
 
     def _float_fault(self, index: int, got: torch.Tensor, eager: torch.Tensor) -> str | None:
@@ -122,6 +123,9 @@ class Answer:
             if not self.step and not right.all():
                 tolerance += part("cancellation", lambda: self._cancellation(index), at)
                 right = _meets(ours, ref, tolerance, got.dtype)
+            if self.op.backward and (both := ~right & ~ours.isfinite() & ~ref.isfinite()).any():
+                # An infinite gradient times a slope near zero is inf, -inf or NaN, by the slope's last bit.
+                right |= both & part("finite", lambda: self.reference.with_finite_gradients[index], at).isfinite()
             if not right.all():
                 first = int((~right).nonzero()[0])
                 place = _place(int(at[first]), self.eager[index].shape)
@@ -129,8 +133,22 @@ class Answer:
                 text = f"{place}: expected {expected:.9g}, got {found:.9g}"
                 if math.isfinite(expected) and math.isfinite(found):
                     text += f"; the error is {abs(found - expected):.3g} and the tolerance {allowed:.3g}"
-                return text + (_share(int((~right).sum()), len(got)) if len(got) <= CHUNK else "")
+                text += _share(int((~right).sum()), len(got)) if len(got) <= CHUNK else ""
+                return text + self._inputs_at(index, int(at[first]))
         return None
+
+    def _inputs_at(self, index: int, position: int) -> str:
+        """For an op that works element by element, the values that led to an element of an output."""
+        if not policy.is_elementwise(self.op):
+            return ""
+        shape, op, call = self.eager[index].shape, *self.definition
+        place = tuple(map(int, np.unravel_index(position, shape))) if shape else ()
+        inputs = {name: value for name, value in op.named(*call).items() if isinstance(value, torch.Tensor)}
+        try:
+            values = [f"{name} is {tensor.expand(shape)[place].item():.9g}" for name, tensor in inputs.items()]
+        except RuntimeError:  # a scratch buffer, or a list's tensors
+            return ""
+        return f", where {' and '.join(values)}" if values else ""
 
     def _cancellation(self, index: int) -> torch.Tensor:
         noise: torch.Tensor = self.reference.noise[index]
@@ -172,9 +190,13 @@ def _unequal(wrong: torch.Tensor, got: torch.Tensor, eager: torch.Tensor, advice
     count = int(wrong.count_nonzero())
     if not count:
         return None
-    first = int(wrong.view(torch.uint8).argmax())
+    first = _first(wrong)
     expected, found = (values.reshape(-1)[first].item() for values in (eager, got))
     return f"{_place(first, got.shape)}: expected {expected}{advice}, got {found}{_share(count, len(wrong))}"
+
+
+def _first(wrong: torch.Tensor) -> int:
+    return int(wrong.view(torch.uint8).argmax())
 
 
 def _place(position: int, shape: torch.Size) -> str:

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import torch
+
+from harness.calls import overload
 from harness.suite.index import Op
 
 WORKING_ERROR = 2.0**-15  # what honest float32 arithmetic may lose, in any order
@@ -57,6 +60,15 @@ SCRATCH = {
 ONLY_IF_ASKED = {"return_inverse": 1, "return_counts": 2}
 BATCH_NORMS = {"native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_functional"}
 WIDE_STATISTICS = BATCH_NORMS | {"native_layer_norm"}
+UNTAGGED_ELEMENTWISE = {
+    *("_add_relu", "_prelu_kernel", "_to_copy", "floor_divide", "hardswish", "log_sigmoid_forward"),
+    *(f"{name}_backward" for name in ("_prelu_kernel", "elu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh")),
+    *(f"{name}_backward" for name in ("leaky_relu", "log_sigmoid", "mish", "softplus", "softshrink")),
+}
+
+
+def is_elementwise(op: Op) -> bool:
+    return op.stem in UNTAGGED_ELEMENTWISE or torch.Tag.pointwise in overload(op.functional).tags
 
 
 def is_exact(op: Op, arguments: dict[str, Any]) -> bool:

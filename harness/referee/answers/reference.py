@@ -116,6 +116,15 @@ class Reference:
         values = evaluate(self.op, changed(self.op, self.call, size))
         return [value.abs().nan_to_num(nan=0, posinf=0) if is_float(value) else None for value in values]
 
+    @cached_property
+    def with_finite_gradients(self) -> list[Any]:
+        """For a backward op: its outputs, were each infinite gradient 1 or -1."""
+
+        def finite(name: str, tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.where(~tensor.isinf(), tensor.sign()) if name.startswith("grad") else tensor
+
+        return evaluate(self.op, changed(self.op, self.call, finite))
+
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)

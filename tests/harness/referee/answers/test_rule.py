@@ -111,6 +111,56 @@ def test_an_intermediate_may_underflow_but_a_small_answer_may_not_be_dropped(dty
     assert answer.fault([torch.zeros_like(x)]).startswith("element [1]: expected 2.6")
 
 
+def fused_hardswish_backward(grad, x):
+    """As a GPU compiler contracts it: the product is not rounded before the sum."""
+    slope = (x.double() * torch.tensor(1 / 3).double() + 0.5).float()
+    return torch.where(x <= -3, 0, torch.where(x < 3, grad * slope, grad)).to(grad.dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_an_infinite_gradient_times_a_slope_of_zero_may_be_infinite(dtype):
+    grad, x = torch.tensor([[math.inf, -math.inf], [-1.5, -1.5]], dtype=dtype)
+    answer, got = answer_to("hardswish_backward.default", grad, x), fused_hardswish_backward(grad, x)
+    assert answer.eager[0].isnan().all() and got.isinf().all()
+    assert answer.fault([got]) is None
+
+
+def test_an_infinite_gradient_times_a_slope_that_underflows_may_be_nan():
+    grad, x = torch.tensor([[math.inf], [-95]])
+    answer, got = answer_to("softplus_backward.default", grad, x, 1, 20), grad * (1 / (1 + torch.exp(-x)))
+    assert answer.eager[0].isinf() and got.isnan()
+    assert answer.fault([got]) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "got"),
+    [
+        ("hardswish_backward", (math.inf, -1.5), 0),  # an infinite gradient that is dropped
+        ("hardswish_backward", (math.inf, -4), math.nan),  # or let through where the op selects 0
+        ("hardswish_backward", (math.nan, -1.5), math.inf),
+        ("tanh_backward", (1, math.inf), math.nan),
+        ("tanh_backward", (math.inf, math.inf), math.nan),
+        ("exp", (math.inf,), math.nan),
+    ],
+)
+def test_elsewhere_nan_and_infinity_keep_their_places(name, args, got):
+    answer = answer_to(f"{name}.default", *(torch.tensor([value], dtype=torch.float32) for value in args))
+    assert answer.fault([torch.tensor([got], dtype=torch.float32)])
+
+
+@pytest.mark.parametrize("name", ["mul.Tensor", "mul_.Tensor", "maximum.default"])
+def test_a_fault_of_an_elementwise_op_names_the_inputs_there(name):
+    answer = answer_to(name, torch.tensor([[1.0, 2], [3, 4]]), torch.tensor([0.5, math.inf]))
+    got = answer.eager[0].clone()
+    got[1, 1] = 0
+    assert answer.fault([got]).endswith("(1 of 4 elements wrong), where self is 4 and other is inf")
+
+
+def test_a_fault_of_another_op_names_no_inputs():
+    x = randn(3, 3)
+    assert answer_to("mm.default", x, x).fault([x]).endswith("elements wrong)")
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize("value", [0, 1 / 4096])
 def test_zeros_or_a_constant_for_a_long_softmax_are_refused(dtype, value):
@@ -201,7 +251,8 @@ def test_a_fault_names_the_element_both_values_and_the_tolerance():
     got = torch.ones(2, 3)
     got[1, 2] = 1.5
     assert answer_to("exp.default", x).fault([got]) == (
-        "element [1, 2]: expected 1, got 1.5; the error is 0.5 and the tolerance 3.08e-05 (1 of 6 elements wrong)"
+        "element [1, 2]: expected 1, got 1.5; the error is 0.5 and the tolerance 3.08e-05 (1 of 6 elements wrong), "
+        "where self is 0"
     )
 
 

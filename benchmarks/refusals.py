@@ -1,0 +1,89 @@
+"""How often the rule refuses honest kernels, over far more draws than a run makes.
+
+    python -m benchmarks.refusals [--seconds 120] [--ops A,B] [--tracks f32]
+
+It judges the triton-tuned backend in this process, on the cases with special and extreme values. Those of
+elementwise ops are made larger, so that rare values meet. Without a GPU, set TRITON_INTERPRET=1.
+"""
+
+import argparse
+import copy
+import itertools
+import multiprocessing
+import os
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+
+from harness import precision
+from harness.backend import read_backend
+from harness.binding import bind, outputs_of
+from harness.referee.answers import Answer, Unsupported, policy
+from harness.runner.interpreter import mend_interpreter
+from harness.runner.loading import load_kernel
+from harness.suite.cases import load_cases
+from harness.suite.index import load_suite
+from harness.suite.values import draw
+
+BACKEND = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
+KERNELS = read_backend(BACKEND).kernels
+ELEMENTS = 60_000  # the backend needs no other binary up to here
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def enlarged(case):
+    case = copy.deepcopy(case)
+    layouts = case.layouts()
+    if not case.forward and all(one["shape"] == layouts[0]["shape"] and "stride" not in one for one in layouts):
+        for one in layouts:
+            one["shape"] = [ELEMENTS]
+    return case
+
+
+def judge(task):
+    """Every case once, and then again until the time is up."""
+    name, track, seconds = task
+    op, kernel, deadline = load_suite().ops[name], KERNELS[name], time.monotonic() + seconds
+    function = bind(load_kernel(BACKEND, kernel.path, kernel.function).function, op)
+    cases = [case for case in load_cases(name, track) if case.kind in ("special", "scale")]
+    cases = [enlarged(case) if policy.is_elementwise(op) else case for case in cases]
+    counts = Counter()
+    for turn, case in enumerate(itertools.cycle(cases)):
+        if turn >= len(cases) and time.monotonic() > deadline:
+            break
+        try:
+            answer = Answer(op, call := draw(case, os.urandom(8), "cpu" if INTERPRETED else "cuda"))
+        except Unsupported:
+            continue
+        call = call.map(torch.clone)  # some kernels write their arguments
+        fault = answer.fault(outputs_of(op, call, function(*call.args, **call.kwargs)), INTERPRETED)
+        counts.update(draws=1, elements=answer.call.tensors()[0].numel(), refused=bool(fault))
+        if fault and counts["refused"] <= 3:
+            print(f"  {name} {track} {case.id} ({case.describe()}): {fault}", flush=True)
+    print(f"{name} {track}: {counts['refused']} of {counts['draws']} refused", flush=True)
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=120, help="shared out over the ops and tracks")
+    parser.add_argument("--ops", default=",".join(KERNELS))
+    parser.add_argument("--tracks", default="bf16,f16,f32")
+    options = parser.parse_args()
+    if INTERPRETED:
+        mend_interpreter()
+    ops = [load_suite().ops[name] for name in options.ops.split(",")]
+    pairs = [(op.name, track) for track in options.tracks.split(",") for op in ops if op.stem not in policy.EXACT]
+    count = min(os.cpu_count(), 16, len(pairs))
+    with multiprocessing.get_context("fork").Pool(count) as pool:
+        tasks = [(*pair, options.seconds * count / len(pairs)) for pair in pairs]
+        total = sum(pool.imap_unordered(judge, tasks), Counter())
+    print(f"{len(pairs)} ops and tracks, {total['elements']:,} elements: ", end="")
+    print(f"{total['refused']} of {total['draws']:,} draws refused")
+
+
+if __name__ == "__main__":
+    with precision.pinned(), torch.no_grad():
+        main()
