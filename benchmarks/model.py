@@ -48,7 +48,7 @@ def models(device):
 
 
 def take_turns(model, run, ways, rounds):
-    """Every step's time, the first ones too. Each way follows each other equally often."""
+    """Every step's time, the first ones too. The rounds go through every order of the ways."""
     taken = {name: [] for name in ways}
     for order in islice(cycle(permutations(ways)), rounds):
         for name in order:
@@ -62,6 +62,22 @@ def share_of_eager(steps, eager):
     ratios = sorted(one.total_ms / other.total_ms for one, other in zip(steps, eager, strict=True))
     outside = max(int(len(ratios) / 2 - 0.98 * math.sqrt(len(ratios))) - 1, 0)
     return f"{statistics.median(ratios):.3f} ({ratios[outside]:.3f} to {ratios[-1 - outside]:.3f})"
+
+
+def compare(model, run, others, rounds):
+    """Prints a row for eager and for each of the other ways."""
+    ways, expected = {"eager": nullcontext()} | others, run()[0].detach().float()
+    taken = take_turns(model, run, ways, rounds)
+    for way, steps in taken.items():
+        with ways[way] as kernels:
+            before = kernels.served if kernels else 0
+            logits, loss = run()
+            loss.backward()
+        served = kernels.served - before if kernels else 0
+        error = (logits.detach() - expected).norm() / expected.norm()
+        forward, backward = map(statistics.median, zip(*steps, strict=True))
+        share = share_of_eager(steps, taken["eager"])
+        print(f"{way:30} {forward:10.2f} {backward:12.2f} {share:>23} {served:13} {error:14.1e}")
 
 
 def trace(device):
@@ -87,29 +103,14 @@ def main():
         options.trace.write_text(trace(forced.device))
         return
     device = torch.cuda.get_device_name() if forced.device == "cuda" else "the CPU, one thread"
-    print(f"{forced.name} on {device}, torch {torch.__version__}; medians of {options.rounds} rounds")
+    print(f"{forced.name} on {device}, torch {torch.__version__}; {options.rounds} rounds, {FORCED_ROUNDS} forced")
     for name, model, run in models(forced.device):
         by_shape = harness.enable(options.artifact)
         by_shape.disable()
-        expected = run()[0].detach().float()
         print(f"\n{name:30} forward ms  backward ms         of eager's time  calls served  logits' error")
+        compare(model, run, {"eager again": nullcontext(), "by shape": by_shape}, options.rounds)
         # Forced steps are long and disturb the next one's caches, so they get a few rounds of their own.
-        for others, rounds in [
-            ({"eager again": nullcontext(), "by shape": by_shape}, options.rounds),
-            ({"forced": forced}, FORCED_ROUNDS),
-        ]:
-            ways = {"eager": nullcontext()} | others
-            taken = take_turns(model, run, ways, rounds)
-            for way, steps in taken.items():
-                before = by_shape.served + forced.served
-                with ways[way]:
-                    logits, loss = run()
-                    loss.backward()
-                served = by_shape.served + forced.served - before
-                error = (logits.detach() - expected).norm() / expected.norm()
-                forward, backward = map(statistics.median, zip(*steps, strict=True))
-                share = share_of_eager(steps, taken["eager"])
-                print(f"{way:30} {forward:10.2f} {backward:12.2f} {share:>23} {served:13} {error:14.1e}")
+        compare(model, run, {"forced": forced}, FORCED_ROUNDS)
         for use in by_shape.report():
             if use.served or use.passed:
                 print(f"  by shape, {use.op}: {use.served} served, {use.passed} passed. {use.note}", flush=True)

@@ -31,6 +31,7 @@ from harness.suite.index import load_suite
 from harness.suite.values import draw
 
 BACKEND = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
+KERNELS = read_backend(BACKEND).kernels
 SLOTS, CALLS = 3, 24  # three sets of inputs do not fit in the L2 cache
 
 
@@ -91,15 +92,13 @@ GROUPS: dict[str, list[Trial]] = {
 
 def survey() -> list[Trial]:
     """Every timed shape under the present settings, which shows where to tune next."""
-    ops = sorted(load_suite().timed("bf16") & read_backend(BACKEND).kernels.keys())
+    ops = sorted(load_suite().timed("bf16") & KERNELS.keys())
     return [Trial(op, shape, {}) for op in ops for shape in range(len(timed_cases(op, "bf16", "cuda")))]
 
 
 def configure(trial: Trial, defaults: dict[str, Any]) -> Callable[..., Any]:
     """The trial's kernel, with its settings in force and every other at its default."""
-    folder = trial.op.replace(".", "__")
-    folder = folder if (BACKEND / folder).exists() else trial.op.partition(".")[0]
-    kernel = load_kernel(BACKEND, f"{folder}/{folder}_implementation_v1.py", f"{folder}_kernel_impl")
+    kernel = load_kernel(BACKEND, KERNELS[trial.op].path, KERNELS[trial.op].function)
     for name, value in (defaults | trial.settings).items():
         module, constant = importlib.import_module(name.partition(".")[0]), name.partition(".")[2]
         defaults.setdefault(name, getattr(module, constant))

@@ -90,12 +90,20 @@ class Answer:
             device = self.eager[index].device
             wrong = ties.wrong_positions(self.op, self.arguments, got.to(device), self.eager[index]).reshape(-1)
             advice = "each position once" if self.op.stem in ("topk", "sort") else "or a position tied with it"
-            return _unequal(wrong.to(got.device), got, eager, f" ({advice})")
+            return self._unequal(wrong.to(got.device), got, eager, f" ({advice})")
         if self.exact or not is_float(eager):
             wrong = (got != eager) & ~(got.isnan() & eager.isnan())
-            fault = _unequal(wrong := wrong.reshape(-1), got, eager, " exactly")
-            return fault and fault + self._inputs_at(index, _first(wrong))
+            return self._unequal(wrong.reshape(-1), got, eager, " exactly")
         return self._float_fault(index, got.reshape(-1), eager.reshape(-1))
+
+    def _unequal(self, wrong: torch.Tensor, got: torch.Tensor, eager: torch.Tensor, advice: str) -> str | None:
+        count = int(wrong.count_nonzero())
+        if not count:
+            return None
+        first = int(wrong.view(torch.uint8).argmax())
+        expected, found = (values.reshape(-1)[first].item() for values in (eager, got))
+        text = f"{_place(first, got.shape)}: expected {expected}{advice}, got {found}{_share(count, len(wrong))}"
+        return text + self._inputs_at(first, got.shape)
 
     def _float_fault(self, index: int, got: torch.Tensor, eager: torch.Tensor) -> str | None:
         relative, absolute = self.screen(index)
@@ -134,19 +142,19 @@ class Answer:
                 if math.isfinite(expected) and math.isfinite(found):
                     text += f"; the error is {abs(found - expected):.3g} and the tolerance {allowed:.3g}"
                 text += _share(int((~right).sum()), len(got)) if len(got) <= CHUNK else ""
-                return text + self._inputs_at(index, int(at[first]))
+                return text + self._inputs_at(int(at[first]), self.eager[index].shape)
         return None
 
-    def _inputs_at(self, index: int, position: int) -> str:
+    def _inputs_at(self, position: int, shape: torch.Size) -> str:
         """For an op that works element by element, the values that led to an element of an output."""
         if not policy.is_elementwise(self.op):
             return ""
-        shape, op, call = self.eager[index].shape, *self.definition
+        op, call = self.definition
         place = tuple(map(int, np.unravel_index(position, shape))) if shape else ()
         inputs = {name: value for name, value in op.named(*call).items() if isinstance(value, torch.Tensor)}
         try:
             values = [f"{name} is {tensor.expand(shape)[place].item():.9g}" for name, tensor in inputs.items()]
-        except RuntimeError:  # a scratch buffer, or a list's tensors
+        except RuntimeError:  # an argument, such as a scratch buffer, that does not broadcast
             return ""
         return f", where {' and '.join(values)}" if values else ""
 
@@ -184,19 +192,6 @@ def _form_fault(got: Any, eager: torch.Tensor | None) -> str | None:
     if got.dtype != eager.dtype:
         return f"expected dtype {torch_name(eager.dtype)}, got {torch_name(got.dtype)}"
     return None
-
-
-def _unequal(wrong: torch.Tensor, got: torch.Tensor, eager: torch.Tensor, advice: str) -> str | None:
-    count = int(wrong.count_nonzero())
-    if not count:
-        return None
-    first = _first(wrong)
-    expected, found = (values.reshape(-1)[first].item() for values in (eager, got))
-    return f"{_place(first, got.shape)}: expected {expected}{advice}, got {found}{_share(count, len(wrong))}"
-
-
-def _first(wrong: torch.Tensor) -> int:
-    return int(wrong.view(torch.uint8).argmax())
 
 
 def _place(position: int, shape: torch.Size) -> str:
