@@ -6,7 +6,7 @@ tapped costs nothing more, so the taps stay on while timing. The nursery sets th
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -16,22 +16,24 @@ from harness.runner import allowed
 
 # Gets the op, such as "aten.relu", the frame that called it, and its positional arguments.
 Listener = Callable[[str, FrameType | None, tuple[Any, ...]], None]
+Keys = set[torch.DispatchKey]
 # A dense tensor can be wrapped as one of these with no computing op, and they have kernels of their own.
-OTHER_LAYOUTS = ("Sparse", "SparseCsr", "NestedTensor", "Quantized")
+OTHER_LAYOUTS = ("Sparse", "SparseCsr", "NestedTensor", "Quantized", "Mkldnn")
 
 
 class Taps:
     def __init__(self, device_type: str, wanted: Callable[[str], bool]) -> None:
         self.listener: Listener = lambda *_: None
         self.libraries: dict[str, torch.library.Library] = {}
-        dense = {"CPU", device_type.upper()}
-        others = {layout + key for layout in OTHER_LAYOUTS for key in dense} & torch.DispatchKey.__members__.keys()
+        devices = {"CPU", device_type.upper()}
+        dense = dispatch_keys(devices)
+        others = dispatch_keys(layout + device for layout in OTHER_LAYOUTS for device in devices)
         with warnings.catch_warnings(action="ignore"):  # about overriding a kernel
             for qualified in filter(wanted, torch._C._dispatch_get_all_op_names()):
                 for key in keys_with_a_kernel(qualified, dense, others):
                     self.tap(qualified, key)
 
-    def tap(self, qualified: str, key: str) -> None:
+    def tap(self, qualified: str, key: torch.DispatchKey) -> None:
         namespace, _, name = qualified.partition("::")
         original = torch.library.get_kernel(qualified, key)
         label = f"{namespace}.{name.partition('.')[0]}"
@@ -49,11 +51,16 @@ class Taps:
             library._destroy()
 
 
-def keys_with_a_kernel(qualified: str, dense: set[str], others: set[str]) -> list[str]:
+def dispatch_keys(names: Iterable[str]) -> Keys:
+    """Those that exist. Python's enum lacks some of them, such as MkldnnCPU."""
+    return {key for name in names if (key := torch._C._parse_dispatch_key(name)) is not None}
+
+
+def keys_with_a_kernel(qualified: str, dense: Keys, others: Keys) -> Keys:
     """Other composite ops need no tap: they come apart before they reach a device."""
     has = torch._C._dispatch_has_kernel_for_dispatch_key
     general = has(qualified, "CompositeExplicitAutograd") or has(qualified, "CompositeExplicitAutogradNonFunctional")
-    return [key for key in dense | others if (general and key in dense) or has(qualified, key)]
+    return {key for key in dense | others if (general and key in dense) or has(qualified, key)}
 
 
 def with_tensors(qualified: str, args: tuple[Any, ...]) -> list[Any]:
