@@ -12,7 +12,7 @@ from harness.artifact.signing import KeyList, public_hex
 from harness.results import PROTOCOL_VERSION
 from harness.suite.index import load_suite
 from leaderboard.models import Result, Run
-from tests.toy import toy_backend, toy_run
+from tests.toy import toy_backend, toy_result, toy_run
 
 SHIPPED = Path(__file__).parents[3] / "fixtures" / "artifacts"
 KEY = Ed25519PrivateKey.generate()
@@ -21,9 +21,9 @@ ORIGIN = Origin(site="https://other.example", run="1", worker="gpu", published=d
 pytestmark = pytest.mark.usefixtures("db", "storage")
 
 
-def saved(path, signed=True):
-    backend = toy_backend(path.stem)
-    path.write_bytes(write_artifact(toy_run(backend), backend, signed=(ORIGIN, KEY) if signed else None))
+def saved(path, signed=True, backend=None, results=None):
+    backend = backend or toy_backend(path.stem)
+    path.write_bytes(write_artifact(toy_run(backend, results), backend, signed=(ORIGIN, KEY) if signed else None))
     return path
 
 
@@ -50,6 +50,18 @@ def test_one_artifact_that_does_not_verify_keeps_them_all_out(tmp_path):
     assert not Run.objects.exists()
     import_artifacts(local, "--unchecked")
     assert Run.objects.ranked().count() == 1
+
+
+@pytest.mark.parametrize("later_source", ["pass", "speedup 4"], ids=["same source", "changed source"])
+def test_a_backend_measured_again_replaces_its_earlier_results(tmp_path, later_source):
+    for order, speedup in (("pass", 3), (later_source, 4)):
+        backend = toy_backend("tuned", ["exp.default"], exp=order)
+        results = [toy_result("exp.default", speedup=speedup, kernel=backend.kernels["exp.default"].path)]
+        first, second = (saved(tmp_path / name, backend=backend, results=results) for name in ("1.zip", "2.zip"))
+        import_artifacts(second, first, "--key", public_hex(KEY))
+    result = Run.objects.ranked().get().results.get()
+    assert (result.speedup, result.held) == (pytest.approx(4), False)
+    assert Run.objects.filter(status="done").count() == 4
 
 
 @pytest.mark.skipif(not SHIPPED.is_dir(), reason="there are no shipped results")
