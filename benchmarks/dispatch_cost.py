@@ -17,7 +17,7 @@ import torch
 from harness.calls import Call, overload
 from harness.dispatch import pytorch
 from harness.dispatch.importing import Helpers, Imported
-from harness.dispatch.route import Route, Use, Wins, bind_detached
+from harness.dispatch.route import MOST_UNWATCHED, Route, Use, Wins, bind_detached
 from harness.dispatch.signatures import signature_of
 from harness.suite.index import load_suite
 
@@ -47,7 +47,8 @@ def bare(op, device, function):
 def by_shape(op, device, kernel, args):
     wins = Wins({signature_of(op, Call(args, {})): 1.0}, {args[0].shape})
     imported = Imported(kernel, Helpers(Path(__file__)), False, [])
-    route = Route(op, device, imported, bind_detached(kernel, op), {"f32"}, wins, Use(op.name, ""))
+    use = Use(op.name, "", served=1000)  # an op's first calls are watched more often
+    route = Route(op, device, imported, bind_detached(kernel, op), {"f32"}, wins, use)
     route.balance_us = math.inf  # or it would give up on the calls that it passes on
     route.open()
     yield
@@ -74,9 +75,9 @@ def measure(name, device):
     best_us = [math.inf] * len(ways)
     for _ in range(40):
         for at, (way, args) in enumerate(ways):
-            with way():
-                took = min(timeit.repeat(lambda args=args: function(*args), number=50, repeat=3))
-            best_us[at] = min(best_us[at], took / 50 * 1e6)
+            with way():  # each repeat after the first holds exactly one watched call
+                took = min(timeit.repeat(lambda args=args: function(*args), number=MOST_UNWATCHED, repeat=3)[1:])
+            best_us[at] = min(best_us[at], took / MOST_UNWATCHED * 1e6)
     return best_us
 
 

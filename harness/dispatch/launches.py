@@ -13,7 +13,7 @@ def watched(launch: Callable[[], Any]) -> tuple[Any, float]:
     """The result, and the microseconds that the launch took if the GPU ran out of work meanwhile, or else 0."""
     if torch.cuda.is_current_stream_capturing():
         return launch(), 0
-    earlier_work = torch.cuda.Event()
+    earlier_work = torch.Event()  # torch.cuda.Event finds the current stream in Python, which is slow
     earlier_work.record()
     start = time.perf_counter()
     result = launch()

@@ -22,7 +22,7 @@ from harness.suite.index import Op
 
 # How far the detours of an op's other calls may outweigh what its kernel has saved, before the op is left alone.
 PATIENCE_US = 10_000.0
-MOST_UNWATCHED = 64  # served calls in a row
+MOST_UNWATCHED = 128  # served calls in a row
 LAUNCH_WEIGHT = 2  # where the GPU waits for the host, what a kernel saves of its time may be no gain either
 UNSEEN: Any = object()
 
