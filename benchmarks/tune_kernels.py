@@ -55,6 +55,7 @@ def tiles(*choices: tuple[int, ...]) -> list[tuple[Any]]:
 
 FLAT = "pointwise.WARPS pointwise.THREAD_BYTES"
 ROWS = "rowwise.WARPS rowwise.THREAD_ELEMENTS"
+LONG_ROWS = "rowwise.LONG_BLOCK rowwise.LONG_WARPS rowwise.LONG_REGISTERS"
 # fmt: off
 GROUPS: dict[str, list[Trial]] = {
     "pointwise": [
@@ -66,8 +67,11 @@ GROUPS: dict[str, list[Trial]] = {
     "rows": [
         *grid("_softmax:0 _softmax:2 native_layer_norm:0 native_layer_norm:2", ROWS,
               [(1, 16), (1, 32), (2, 16), (4, 16), (4, 32), (1, 64)]),
-        *grid("_log_softmax:1 _log_softmax_backward_data:0", "rowwise.LONG_BLOCK rowwise.LONG_WARPS",
-              [(2048, 8), (4096, 8), (4096, 16), (8192, 16), (8192, 32)]),
+    ],
+    "long_rows": [
+        trial for track in ("bf16", "f16", "f32") for trial in grid(
+            "_log_softmax:0 _log_softmax:1 _log_softmax:2 _log_softmax_backward_data:0", LONG_ROWS,
+            [(8192, 16, None), (8192, 16, 64), (4096, 16, 32), (4096, 8, 64), (8192, 32, 32)], track)
     ],
     "reductions": [
         *grid("sum.dim_IntList:0 sum.dim_IntList:1 max.dim:2 mean.dim:0 native_batch_norm:2",
