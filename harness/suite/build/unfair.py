@@ -42,6 +42,10 @@ def why_unfair(op: Op, case: Case) -> str | None:
         return "PyTorch takes only matrices that begin at a multiple of 16 bytes"
     if op.stem == "native_group_norm" and "stride" in tensors[0]:
         return "eager on a GPU takes only contiguous tensors"
+    if op.stem == "aminmax" and arguments["keepdim"] and arguments["dim"] is None and tensors[0]["shape"]:
+        return "eager on a GPU keeps no dimensions when it reduces all of them"
+    if op.stem == "smooth_l1_loss_backward" and arguments["beta"] == 0:
+        return "where input and target happen to be equal, the slope is NaN on a GPU and a number on a CPU"
     if op.stem == "nll_loss_forward" and arguments["reduction"] == MEAN and arguments["ignore_index"] >= 0:
         return None if tensors[1]["shape"] else "the mean of one ignored target is NaN on a CPU and 0 on a GPU"
     if op.stem == "pow" and -math.inf in tensors[0]["values"].get("mix", ()):
