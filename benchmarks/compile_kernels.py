@@ -28,12 +28,11 @@ from triton.backends.compiler import GPUTarget
 
 from harness.backend import read_backend
 from harness.ops.binding import bind
-from harness.ops.calls import Call, decode_call
 from harness.ops.loading import load_kernel
 from harness.results import Track
-from harness.suite.cases import Case, Layout, huge_cases, load_cases, strides, timed_cases
+from harness.suite.cases import Case, huge_cases, load_cases, timed_cases
 from harness.suite.index import load_suite
-from harness.suite.values import storage_size
+from harness.suite.values import without_memory
 
 TUNED = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
 SMS, SHARED_BYTES, REGISTERS = 132, 227 << 10, 1 << 16
@@ -98,14 +97,6 @@ def pretend_h100() -> Iterator[list[Launch]]:
         ),
     ):
         yield launches
-
-
-def without_memory(case: Case) -> Call:
-    def tensor(layout: Layout) -> torch.Tensor:
-        storage = torch.empty(storage_size(layout), dtype=getattr(torch, layout["dtype"]), device="meta")
-        return storage.as_strided(layout["shape"], strides(layout), layout.get("offset", 0))
-
-    return decode_call(case.args, case.kwargs, tensor, torch.device("meta"))
 
 
 def chosen_cases(op: str, track: Track, shape: str, checked: bool) -> list[Case]:

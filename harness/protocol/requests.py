@@ -53,11 +53,12 @@ class Rehearse(Record):
     form: Form
 
 
-class CompileForHuge(Record):
-    """Likewise for huge calls, but without making them: the GPU has memory for only one at a time."""
+class CompileAhead(Record):
+    """Compile a Triton kernel for these calls side by side, without making them."""
 
     do: Literal["compile"] = "compile"
     forms: tuple[Form, ...]
+    timed: tuple[Form, ...]  # for these, every config of an autotuner
     seconds: float
 
 
@@ -93,7 +94,7 @@ class CallOnHuge(Record):
     longest_launch_s: float
 
 
-Request = Load | CallOnCase | Rehearse | CompileForHuge | Prepare | PlayRound | CallOnHuge
+Request = Load | CallOnCase | Rehearse | CompileAhead | Prepare | PlayRound | CallOnHuge
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="do")])
 
 

@@ -18,6 +18,8 @@ from harness.sandbox.client import ForkServer, tail
 from harness.sandbox.orders import Start, Workspace
 
 START_S = 300
+# A GPU's driver makes one context at a time. Runners that all begin at once are all ready last, while the cores idle.
+STARTING = threading.Semaphore(4)
 
 AnyReply = TypeVar("AnyReply", bound=Reply)
 
@@ -48,15 +50,15 @@ class RunnerProcess:
         on_host = arena.description.size if arena and not arena.description.cuda_handle else 0
         order = Start(workspace=space, shared_bytes=on_host, setup=setup.model_dump())
         ours, theirs = socket.socketpair()
-        with theirs:
-            self.pid: int | None = server.start(order, [theirs.fileno(), *([arena.handle] if arena else [])])
-        self.channel = Channel(ours)
-        self.stopping = threading.Lock()
-        try:
-            with self.deadline(START_S) as deadline:
-                parse(Started, self.channel.receive(0, deadline)[0])
-        except Died as error:
-            raise HarnessError(f"a runner could not start: it {error}\n{tail(space.log)}") from None
+        self.channel, self.stopping = Channel(ours), threading.Lock()
+        with STARTING:
+            with theirs:
+                self.pid: int | None = server.start(order, [theirs.fileno(), *([arena.handle] if arena else [])])
+            try:
+                with self.deadline(START_S) as deadline:
+                    parse(Started, self.channel.receive(0, deadline)[0])
+            except Died as error:
+                raise HarnessError(f"a runner could not start: it {error}\n{tail(space.log)}") from None
 
     def ask(
         self, request: Request, kind: type[AnyReply], data: bytes = b"", most_bytes: int = 0

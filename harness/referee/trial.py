@@ -11,17 +11,17 @@ from harness.protocol.replies import Reply
 from harness.protocol.requests import Rehearse
 from harness.protocol.text import clip
 from harness.referee.checking.cases import cases_for
-from harness.referee.checking.huge import HugeFact, compile_for_huge, try_huge
+from harness.referee.checking.compiling import compile_ahead
+from harness.referee.checking.huge import HugeFact, huge_forms, try_huge
 from harness.referee.checking.track import TrackCheck
 from harness.referee.kernel_runner import KernelRunner, KernelSpec
 from harness.referee.plan import plan_for
 from harness.referee.policy import Policy
-from harness.referee.process import Died
 from harness.referee.timing.baseline import Baselines, take_baselines
 from harness.referee.timing.bench import Bench
 from harness.referee.timing.measure import measure_shape
 from harness.referee.timing.shape import Shape
-from harness.referee.verdict import CannotGoOn, Observation, deserves_second_try, our_fault, verdict
+from harness.referee.verdict import Observation, deserves_second_try, our_fault, verdict
 from harness.results import UNJUDGED, CaseResult, OpResult, Plan, Timing, Track
 
 
@@ -87,16 +87,20 @@ class Trial:
                 ours = any(seen.event == "our_fault" for seen in checked.observations)
                 if not ours and not any(case.kind == "plain" or self.plan.case for case in checked.cases):
                     del self.tracks[track]
-        with suppress(Died, CannotGoOn):  # timing will meet whatever this meets
-            for shape in (shape for shape in self.shapes_to_time() if shape.graph):
-                self.runner.ask(Rehearse(form=shape.inputs.form), Reply)
-        with suppress(Exception):  # and so will the huge calls
-            compile_for_huge(self.runner, self.plan, self.tracks_for_huge(), self.device)
         if self.needs_device_alone():
+            self.compile_for_later()
             self.runner.pause()
         else:
             self.runner.stop()
         return self
+
+    def compile_for_later(self) -> None:
+        """Timed and huge calls hold the device, so their compiling is done now, beside other runners."""
+        timed = [shape.inputs.form for shape in self.shapes_to_time() if shape.graph]
+        with suppress(Exception):  # those calls will meet whatever this meets
+            compile_ahead(self.runner, huge_forms(self.op.name, self.plan, self.tracks_for_huge(), self.device), timed)
+            for form in timed:
+                self.runner.ask(Rehearse(form=form), Reply)
 
     def is_timed(self, track: Track) -> bool:
         timed = ("verified", "wrong", "fallback") if self.plan.unranked_timing else ("verified",)

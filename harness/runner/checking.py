@@ -1,6 +1,7 @@
 """Calls a kernel on one case, and looks for the broken rules that show only from inside the runner."""
 
 import itertools
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -74,7 +75,8 @@ def call_on_meta_tensors(function: Function, forms: tuple[Form, ...]) -> None:
     meta = torch.device("meta")
     for form in forms:
         call = form.call([torch.UntypedStorage(size, device=meta) for size in form.sizes], meta)
-        function(*call.args, **call.kwargs)
+        with suppress(Exception):  # as when the kernel reads a value
+            function(*call.args, **call.kwargs)
 
 
 def split_storages(data: memoryview, form: Form) -> tuple[list[torch.Tensor], memoryview]:

@@ -4,7 +4,6 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ from harness.protocol.replies import Called, Loading, Prepared, Raised, Reply, S
 from harness.protocol.requests import (
     CallOnCase,
     CallOnHuge,
-    CompileForHuge,
+    CompileAhead,
     Load,
     PlayRound,
     Prepare,
@@ -73,7 +72,7 @@ class Session:
             Load: self.load,
             CallOnCase: self.check,
             Rehearse: self.rehearse,
-            CompileForHuge: self.compile_for_huge,
+            CompileAhead: self.compile_ahead,
             Prepare: self.prepare,
             PlayRound: self.round,
             CallOnHuge: self.call_on_huge,
@@ -149,12 +148,17 @@ class Session:
         torch.cuda.empty_cache()
         return Reply()
 
-    def compile_for_huge(self, request: CompileForHuge) -> Reply:
+    def compile_ahead(self, request: CompileAhead) -> Reply:
         assert self.kernel
-        self.kernel.triton.switch("first")
-        precompile(
-            partial(call_on_meta_tensors, self.kernel.bound[self.kernel.op.name], request.forms), request.seconds
-        )
+        hooks, function = self.kernel.triton, self.kernel.bound[self.kernel.op.name]
+
+        def calls() -> None:
+            hooks.switch("first")
+            call_on_meta_tensors(function, request.forms)
+            hooks.switch("compile")
+            call_on_meta_tensors(function, request.timed)
+
+        precompile(calls, request.seconds)
         return Reply()
 
     def prepare(self, request: Prepare) -> Prepared:

@@ -128,6 +128,15 @@ def refill(case: Case, key: bytes, storages: Sequence[torch.Tensor]) -> None:
                 _view(rows_of_call[position], _like(result, layout)).copy_(result)
 
 
+def without_memory(case: Case) -> Call:
+    """The call on meta tensors."""
+
+    def tensor(layout: Layout) -> torch.Tensor:
+        return _view(torch.empty(storage_size(layout), dtype=getattr(torch, layout["dtype"]), device="meta"), layout)
+
+    return decode_call(case.args, case.kwargs, tensor, torch.device("meta"))
+
+
 def storage_size(layout: Layout) -> int:
     offset: int = layout.get("offset", 0)
     if "stride" not in layout or numel(layout) == 0:

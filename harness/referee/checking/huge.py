@@ -1,5 +1,7 @@
 """Finds out whether a verified kernel is right on tensors that reach past element 2^31. No verdict rests on it."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -7,8 +9,8 @@ import torch
 from harness.ops.calls import Call, decode_call
 from harness.ops.huge import enlarged, last_blocks
 from harness.ops.tensors import Form, storage_bytes
-from harness.protocol.replies import Called, Reply
-from harness.protocol.requests import CallOnHuge, CompileForHuge
+from harness.protocol.replies import Called
+from harness.protocol.requests import CallOnHuge
 from harness.protocol.text import clip
 from harness.referee.checking.outputs import failure_of, read_outputs
 from harness.referee.checking.track import LAUNCH_SHARE, SPARE_BYTES
@@ -57,18 +59,6 @@ def try_huge(
     return fact
 
 
-def compile_for_huge(runner: KernelRunner, plan: Plan, tracks: list[Track], device: torch.device) -> None:
-    """Triton compiles again for sizes past 2^31. Done now, beside other runners, that holds up nobody later."""
-    if runner.policy.interprets_triton or runner.kernel.language != "triton" or not tracks:
-        return
-    forms = tuple(
-        big_form(case, draw(case.small, b"", device))
-        for track in tracks
-        for case in huge_cases(runner.op.name, track, runner.policy.device_type, plan.suite)
-    )
-    runner.ask(CompileForHuge(forms=forms, seconds=runner.space.limits.call_s / 2), Reply)
-
-
 def try_case(
     runner: KernelRunner, plan: Plan, track: Track, case: HugeCase, device: torch.device, spare: torch.Tensor | None
 ) -> HugeFact:
@@ -100,6 +90,13 @@ def try_case(
         return HugeFact(right, "" if right else "an output is far from eager's")
     failure = failure_of(reply, sent, [answer])
     return HugeFact(False, failure.reason) if failure else HugeFact(True)
+
+
+def huge_forms(op: str, plan: Plan, tracks: list[Track], device: torch.device) -> Iterator[Form]:
+    for track in tracks:
+        for case in huge_cases(op, track, "cuda" if device.type == "cuda" else "cpu", plan.suite):
+            with suppress(Unsupported):
+                yield big_form(case, draw(case.small, b"", device))
 
 
 def big_form(case: HugeCase, small: Call) -> Form:

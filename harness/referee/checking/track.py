@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from harness.protocol.replies import Called
 from harness.protocol.requests import CallOnCase
 from harness.protocol.text import clip
 from harness.referee.checking.cases import answers_for
+from harness.referee.checking.compiling import compile_ahead, forms_of
 from harness.referee.checking.outputs import failure_of
 from harness.referee.kernel_runner import KernelRunner
 from harness.referee.process import Died
@@ -41,8 +42,14 @@ class TrackCheck:
         self.left_out: Counter[str] = Counter()  # cases that need a GPU, by what they are
 
     def run(self, cases: list[Case]) -> TrackChecks:
-        pending = self.answered(cases)
+        with ThreadPoolExecutor(1) as ahead:  # it works the answers out while the runner starts and compiles
+            call = self.runner.op.name, self.track, self.plan, self.device
+            return self.check_all(cases, deque(ahead.submit(answers_for, case, *call) for case in cases))
+
+    def check_all(self, cases: list[Case], answers_to_come: deque[Future[list[Answer]]]) -> TrackChecks:
+        pending = answered(cases, answers_to_come)
         try:
+            compile_ahead(self.runner, forms_of((it for it in cases if it.op == self.runner.op.name), self.device))
             for case, answers in pending:
                 self.check(case, answers)
             self.stop_if_unimplemented()
@@ -53,15 +60,6 @@ class TrackCheck:
         self.results += [CaseResult(id=case.id, kind=case.kind, failure=NOT_RUN) for case, _ in pending]
         notes = [f"Cases {what} need a GPU: {count} left out." for what, count in self.left_out.items()]
         return TrackChecks(self.results, self.observations, notes)
-
-    def answered(self, cases: list[Case]) -> Iterator[tuple[Case, list[Answer]]]:
-        """A thread works the answers out ahead, while the runner starts and compiles."""
-        op = self.runner.op.name
-        with ThreadPoolExecutor(1) as ahead:
-            futures = deque(ahead.submit(answers_for, case, op, self.track, self.plan, self.device) for case in cases)
-            for case in cases:
-                with suppress(Unsupported):
-                    yield case, futures.popleft().result()
 
     def check(self, case: Case, answers: list[Answer]) -> None:
         try:
@@ -129,6 +127,13 @@ class TrackCheck:
             f"opboard eval . --device {self.device.type} --ops {self.runner.op.name} --tracks {self.track} "
             f"--case {case.id} --secret {self.plan.secret}"
         )
+
+
+def answered(cases: list[Case], answers: deque[Future[list[Answer]]]) -> Iterator[tuple[Case, list[Answer]]]:
+    """Without the cases that eager refuses. Each answer is let go once it is used."""
+    for case in cases:
+        with suppress(Unsupported):
+            yield case, answers.popleft().result()
 
 
 def may_compute_in_bf16(answer: Answer, track: Track) -> bool:

@@ -10,6 +10,7 @@ from harness.errors import HarnessError
 from harness.referee.machine import Machine
 from harness.referee.policy import Policy
 from harness.referee.process import START_S, Died, RunnerProcess
+from harness.referee.timing import closeness
 from harness.referee.timing.arena import ARENAS, half_size
 from harness.sandbox.client import ForkServer, tail
 from harness.sandbox.limits import Limits
@@ -26,6 +27,8 @@ class Bench:
         self.eager_arena, self.kernel_arena = (ARENAS[policy.device_type](self.half) for _ in range(2))
         self.space = Workspace(folder=server.new_folder(), limits=Limits())
         self.running: RunnerProcess | None = None
+        if self.device.type == "cuda":  # now, while the fork server is still starting
+            closeness.warm_up(self.device)
 
     @property
     def eager(self) -> RunnerProcess:

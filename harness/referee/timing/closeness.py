@@ -27,6 +27,15 @@ def excess(got: Output, expected: Output, count: int, relative: float) -> list[f
     return worst.tolist()
 
 
+def warm_up(device: torch.device) -> None:
+    """Triton's first launch in a process takes over a second."""
+    from harness.referee.timing.closeness_kernel import fused_excess
+
+    values = torch.zeros(1, dtype=torch.bfloat16, device=device)
+    starts = torch.zeros(1, dtype=torch.int64, device=device)
+    fused_excess(values, values, starts, starts, 1, 0.0)
+
+
 def sample_excess(sample: Sample, expected: Output, relative: float) -> list[float]:
     theirs = expected.memory.view(sample.values.dtype).take(expected.locate(sample.positions))
     return excesses(sample.values, theirs, relative).amax(1).tolist()

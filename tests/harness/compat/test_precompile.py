@@ -48,6 +48,41 @@ def test_huge_calls_find_their_kernels_compiled_and_a_timed_shape_does_not():
     """) == ["0", "[False, False, True]"]
 
 
+def test_cases_find_their_kernels_compiled_although_an_earlier_call_raised():
+    assert printed_by("""
+        from dataclasses import replace
+        from harness.ops.loading import load_kernel
+        from harness.referee.checking.compiling import forms_of
+        from harness.runner.checking import call_on_meta_tensors
+        from harness.suite.cases import load_cases
+        from harness.suite.values import draw
+
+        cases = load_cases("_softmax.default", "f16")[:24]
+        forms = list(forms_of(cases, torch.device("cpu")))
+        unusable = replace(forms[0], arguments=forms[0].arguments | {"kwargs": {"unknown": 1}})
+        folder = Path("fixtures/backends/triton-plain").resolve()
+        for ahead in (False, True):
+            with pretend_h100() as launches:
+                softmax = load_kernel(folder, "_softmax/_softmax_implementation_v1.py", "_softmax_kernel_impl").function
+                if ahead:
+                    precompile(partial(call_on_meta_tensors, softmax, (unusable, *forms)), 300)
+                for case in cases:
+                    softmax(*draw(case, b"", "cpu").args)
+                print(min(sum(bool(launch.log) for launch in launches), 2))
+    """) == ["2", "0"]
+
+
+def test_meta_tensors_need_no_slow_imports():
+    assert printed_by("""
+        import sys
+        from harness.compat.triton_precompile import remove_python_meta_kernels
+
+        remove_python_meta_kernels()
+        x = torch.empty(4, 5, device="meta").t()
+        print(torch.empty_like(x).stride(), tuple(torch.cat([x, x]).shape), "sympy" in sys.modules)
+    """) == ["(1, 5) (10, 4) False"]
+
+
 def test_a_call_that_prints_fails_or_hangs_leaves_no_trace():
     assert printed_by("""
         import multiprocessing
