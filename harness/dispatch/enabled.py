@@ -1,10 +1,11 @@
 """`enable`: which kernels of a backend serve which calls, and the handle that reports on them."""
 
 import atexit
+import gc
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from typing import Self, get_args
@@ -54,7 +55,8 @@ def enable(
     """
     names = ops.split(",") if isinstance(ops, str) else ops
     wanted = None if names is None else set(load_suite().select(names))
-    name, (first, *others) = read_sources(path, wanted, keys, _devices_here(device))
+    with _collector_paused():
+        name, (first, *others) = read_sources(path, wanted, keys, _devices_here(device))
     enabled = Enabled(first.backend, first.evidence, _device_type(device, first.evidence), first.wanted, force, others)
     enabled.name = name
     if not enabled._routes:
@@ -68,6 +70,18 @@ def disable() -> None:
     """Give every op back to PyTorch."""
     for enabled in reversed(ACTIVE[:]):
         enabled.disable()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """An artifact's many short-lived records would set off full collections, which are slow beside a large model."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _devices_here(asked: str | torch.device | None) -> Callable[[str, str], int]:

@@ -75,5 +75,5 @@ def _of_records(content: bytes) -> BoardTimes | None:
 def _grouped(board: Board, results: list[OpResult]) -> BoardTimes:
     by_op = defaultdict(list)
     for result in results:
-        by_op[result.op].append(result)
+        by_op[result.op].append(result.model_copy(update={"cases": ()}))  # many, and of no use here
     return BoardTimes(board, dict(by_op))

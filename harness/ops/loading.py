@@ -6,7 +6,7 @@ import importlib.util
 import operator
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from types import ModuleType
@@ -118,7 +118,7 @@ def patches_undone() -> Iterator[list[str]]:
     modules = {name: sys.modules[name] for name in WATCHED_MODULES if name in sys.modules}
     owners: dict[str, Any] = modules | {f"{cls.__module__}.{cls.__name__}": cls for cls in WATCHED_CLASSES}
     before = {name: dict(vars(owner)) for name, owner in owners.items()}
-    aten = torch.ops.aten
+    aten, ops = torch.ops.aten, ops_and_overloads()
     flags, dtype = precision.get_flags(), torch.get_default_dtype()
     patched: list[str] = []
     try:
@@ -133,7 +133,8 @@ def patches_undone() -> Iterator[list[str]]:
         if torch.ops.aten is not aten:
             torch.ops.aten = aten  # type: ignore[attr-defined]
             patched.append("torch.ops.aten")
-        patched += [f"torch.ops.aten.{name}" for name in restore_ops()]
+        if not same_objects(ops, ops_and_overloads()):
+            patched += [f"torch.ops.aten.{name}" for name in restore_ops()]
         changed = {name: value for name, value in flags.items() if precision.get_flags()[name] != value}
         precision.set_flags(changed)
         patched += [f"torch.backends.{name}" for name in changed]
@@ -144,7 +145,7 @@ def patches_undone() -> Iterator[list[str]]:
 
 def restore(owner: Any, before: dict[str, Any]) -> Iterator[str]:
     now = dict(vars(owner))
-    if list(now) == list(before) and all(map(operator.is_, now.values(), before.values())):
+    if list(now) == list(before) and same_objects(now.values(), before.values()):
         return  # the usual case, which `enable` meets thousands of times
     for name, old in before.items():
         if callable(old) and now.get(name) is not old and not is_torchs_own(now.get(name)):
@@ -155,6 +156,18 @@ def restore(owner: Any, before: dict[str, Any]) -> Iterator[str]:
             if hasattr(owner.__mro__[1], name) and not is_torchs_own(now[name]):
                 delattr(owner, name)
                 yield name
+
+
+def same_objects(ones: Collection[Any], others: Collection[Any]) -> bool:
+    return len(ones) == len(others) and all(map(operator.is_, ones, others))
+
+
+def ops_and_overloads() -> list[Any]:
+    """All that `torch.ops.aten` and its ops hold. Comparing two such lists is far quicker than `restore_ops`."""
+    found = list(vars(torch.ops.aten).values())
+    for packet in list(filter(is_overload_packet, found)):
+        found += vars(packet).values()
+    return found
 
 
 def restore_ops() -> Iterator[str]:

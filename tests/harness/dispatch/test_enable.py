@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -22,6 +23,17 @@ def sevens(tmp_path):
 def test_importing_harness_does_not_import_torch():
     code = "import sys, harness; assert 'torch' not in sys.modules and not hasattr(harness, 'nothing')"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_the_garbage_collector_is_left_as_it_was_also_after_an_error(tmp_path, collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(InputError):
+            harness.enable(tmp_path / "missing.zip")
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
 
 
 def test_a_block_serves_calls_and_leaves_the_dispatcher_as_it_was(sevens, device):
