@@ -19,6 +19,7 @@ from harness.backend.reference import is_reference
 from harness.compat import host
 from harness.errors import InputError
 from harness.ops import precision
+from harness.referee.checking.cases import SharedAnswers
 from harness.referee.kernel_runner import KernelRunner, KernelSpec
 from harness.referee.machine import machine_for
 from harness.referee.plan import second_try
@@ -177,9 +178,9 @@ class Referee:
                 if trial.runner.arena:
                     with self.phase("baselines"):
                         trial.take_baselines(self.ready_bench(), baselines)
-            waiting = []
+            waiting, answers = [], SharedAnswers(self.machine.device)
             with self.phase("checks"):
-                for checked in as_completed(pool.submit(trial.check) for trial in trials):
+                for checked in as_completed(pool.submit(trial.check, answers) for trial in trials):
                     if (trial := checked.result()).needs_device_alone():
                         waiting.append(trial)
                     else:

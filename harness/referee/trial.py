@@ -10,7 +10,7 @@ import torch
 from harness.protocol.replies import Reply
 from harness.protocol.requests import Rehearse
 from harness.protocol.text import clip
-from harness.referee.checking.cases import cases_for
+from harness.referee.checking.cases import SharedAnswers, cases_for
 from harness.referee.checking.compiling import compile_ahead
 from harness.referee.checking.huge import HugeFact, huge_forms, try_huge
 from harness.referee.checking.track import TrackCheck
@@ -75,11 +75,11 @@ class Trial:
                 found.shapes, found.notes = list(taken[same].shapes), list(taken[same].notes)
         bench.make_room()
 
-    def check(self) -> Self:
+    def check(self, answers: SharedAnswers) -> Self:
         for track in list(self.tracks):
             with self.noting_our_faults(track) as found:
                 cases = cases_for(self.op.name, track, found.plan, self.runner.spec.backend.kernels)
-                checked = TrackCheck(self.runner, track, found.plan, self.device).run(cases)
+                checked = TrackCheck(self.runner, track, found.plan, answers).run(cases)
                 found.cases += checked.cases
                 found.observations += checked.observations
                 found.notes += checked.notes

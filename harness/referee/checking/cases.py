@@ -1,6 +1,10 @@
 """Which cases a kernel is checked on, and their values in one run."""
 
+import threading
+from collections import deque
 from collections.abc import Collection
+from concurrent.futures import Executor, Future
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -29,3 +33,26 @@ def answers_for(case: Case, op: str, track: Track, plan: Plan, device: torch.dev
     """Each call of a case, with its right outputs. Raises Unsupported where eager refuses the case."""
     keys = [key(plan, "values", op, track, case.id, call) for call in range(CALLS)]
     return [Answer(load_suite(plan.suite).ops[case.op], draw(case, secret, device), plan.suite) for secret in keys]
+
+
+class SharedAnswers:
+    """Kernels for one op that are checked side by side, with one secret, get their answers worked out once.
+
+    An answer is kept only while some check has yet to use it.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.lock = device, threading.Lock()
+        self.futures = WeakValueDictionary[object, Future[list[Answer]]]()
+
+    def begin(
+        self, pool: Executor, cases: list[Case], op: str, track: Track, plan: Plan
+    ) -> deque[Future[list[Answer]]]:
+        """Those that no other check has begun are worked out in `pool`."""
+        begun = deque[Future[list[Answer]]]()
+        with self.lock:
+            for case in cases:
+                same = op, track, case.id, plan.secret, plan.suite
+                begun.append(self.futures.get(same) or pool.submit(answers_for, case, op, track, plan, self.device))
+                self.futures[same] = begun[-1]
+        return begun

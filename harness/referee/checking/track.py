@@ -12,7 +12,7 @@ from harness.ops.tensors import Form, storage_bytes
 from harness.protocol.replies import Called
 from harness.protocol.requests import CallOnCase
 from harness.protocol.text import clip
-from harness.referee.checking.cases import answers_for
+from harness.referee.checking.cases import SharedAnswers
 from harness.referee.checking.compiling import compile_ahead, forms_of
 from harness.referee.checking.outputs import failure_of
 from harness.referee.kernel_runner import KernelRunner
@@ -34,8 +34,8 @@ class TrackChecks(NamedTuple):
 
 
 class TrackCheck:
-    def __init__(self, runner: KernelRunner, track: Track, plan: Plan, device: torch.device) -> None:
-        self.runner, self.track, self.plan, self.device = runner, track, plan, device
+    def __init__(self, runner: KernelRunner, track: Track, plan: Plan, answers: SharedAnswers) -> None:
+        self.runner, self.track, self.plan, self.answers = runner, track, plan, answers
         self.results: list[CaseResult] = []
         self.observations: list[Observation] = []
         self.only_raised = True
@@ -43,13 +43,13 @@ class TrackCheck:
 
     def run(self, cases: list[Case]) -> TrackChecks:
         with ThreadPoolExecutor(1) as ahead:  # it works the answers out while the runner starts and compiles
-            call = self.runner.op.name, self.track, self.plan, self.device
-            return self.check_all(cases, deque(ahead.submit(answers_for, case, *call) for case in cases))
+            return self.check_all(cases, self.answers.begin(ahead, cases, self.runner.op.name, self.track, self.plan))
 
     def check_all(self, cases: list[Case], answers_to_come: deque[Future[list[Answer]]]) -> TrackChecks:
         pending = answered(cases, answers_to_come)
         try:
-            compile_ahead(self.runner, forms_of((it for it in cases if it.op == self.runner.op.name), self.device))
+            own = [case for case in cases if case.op == self.runner.op.name]
+            compile_ahead(self.runner, forms_of(own, self.answers.device))
             for case, answers in pending:
                 self.check(case, answers)
             self.stop_if_unimplemented()
@@ -124,8 +124,8 @@ class TrackCheck:
 
     def command(self, case: Case) -> str:
         return (
-            f"opboard eval . --device {self.device.type} --ops {self.runner.op.name} --tracks {self.track} "
-            f"--case {case.id} --secret {self.plan.secret}"
+            f"opboard eval . --device {self.runner.policy.device_type} --ops {self.runner.op.name} "
+            f"--tracks {self.track} --case {case.id} --secret {self.plan.secret}"
         )
 
 
