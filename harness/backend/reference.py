@@ -17,6 +17,7 @@ from harness.ops.calls import overload
 
 torch._dynamo.config.recompile_limit = 256  # past it, a new shape would not be compiled
 torch._inductor.config.compile_threads = 1  # ops are compiled side by side already
+torch._inductor.config.size_asserts = False  # attention's strides are those of whichever kernel is fastest
 op = overload("{op}")
 
 

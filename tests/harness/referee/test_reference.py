@@ -26,6 +26,14 @@ def test_compile_is_checked_timed_and_found_again(
         best_of_pytorch(toy_environment().board, next(tmp_path.rglob("*.zip")))
 
 
+def test_attention_compiles_whichever_strides_its_kernel_gives(referee_on, device):
+    backend = reference_backend(["attention.default", "attention_backward.default"])
+    plan = new_plan(backend, tracks=["bf16"], reference=True, huge=False, timing=False)
+    assert [(it.verdict, it.reason) for it in referee_on(device).evaluate(backend, plan).results] == [
+        ("verified", "")
+    ] * 2
+
+
 def test_references_of_some_ops_add_up_and_the_latest_counts(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     for speedups in ({"relu.default": 2, "exp.default": 2}, {"exp.default": 4}):
