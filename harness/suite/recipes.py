@@ -256,5 +256,6 @@ def _vary(op: Op, case: Case, arguments: dict[str, Any]) -> None:
             if layout["dtype"] == "float16" and terms > 1:
                 recipe["scale"] = round(min(recipe["scale"], (2**12 / math.sqrt(terms)) ** (1 / factors)), 4)
                 recipe["vary"] = float(f"{min(1.5, (2**14 / terms) ** (1 / factors) / recipe['scale']):.2g}")
-        elif recipe["draw"] == "uniform" and not recipe.get("signed"):
+        # Where a grid points decides how long eager takes, so a grid that varied would look like a disturbance.
+        elif recipe["draw"] == "uniform" and not recipe.get("signed") and "grid_sampler" not in op.stem:
             recipe["vary"] = True
