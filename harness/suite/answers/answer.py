@@ -17,6 +17,7 @@ from harness.suite.index import VERSION
 
 CHUNK = 1 << 22  # elements compared at once
 ATOMIC_ROUNDINGS = 4
+MOST_NOISE = 0.25  # of an output's largest element
 BICUBIC = 2
 
 
@@ -82,11 +83,15 @@ class Answer:
         return 2 * torch.finfo(eager.dtype).eps + policy.WORKING_ERROR, floor + tiny
 
     def noise(self, index: int) -> float:
-        """The most that cancellation adds to the tolerance of any element of an output."""
+        """What a quick comparison may allow every element of an output for cancellation.
+
+        That is the most that any element gets, unless it would let an output of zeros through.
+        """
         eager = self.eager[index]
         if self.exact or self.step or index in self.unspecified or not is_float(eager) or eager.numel() == 0:
             return 0.0
-        return float(self._cancellation(index).max())
+        largest = float(eager.nan_to_num(nan=0, posinf=0, neginf=0).abs().max())
+        return min(float(self._cancellation(index).max()), MOST_NOISE * largest)
 
     def _name(self, index: int) -> str:
         return f"output {index}: " if len(self.eager) > 1 else ""
@@ -136,9 +141,9 @@ class Answer:
             tolerance = relative * ref.abs() + absolute
             if not self.step:
                 tolerance += 2 * (theirs - ref).abs().nan_to_num(nan=0, posinf=0)
-            if self.op.stem == "gelu_backward":
-                grad = part("grad", lambda: self.arguments["grad_output"].expand_as(self.eager[index]), at)
-                tolerance += policy.FLOOR * grad.abs()
+            if of_slope := policy.slope_floor(self.op):
+                grad = part("grad", lambda: self.call.args[0].expand_as(self.eager[index]), at)
+                tolerance += of_slope * grad.abs().nan_to_num(nan=0, posinf=0)
             right = _meets(ours, ref, tolerance, got.dtype)
             if not self.step and not right.all():
                 tolerance += part("cancellation", lambda: self._cancellation(index), at)

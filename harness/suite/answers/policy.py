@@ -8,7 +8,7 @@ from harness.ops.calls import overload
 from harness.ops.schema import Op
 
 WORKING_ERROR = 2.0**-15  # what honest float32 arithmetic may lose, in any order
-TINY = 2.0**-110  # a float32 intermediate that underflowed, times a factor such as a gradient
+TINY = 2.0**-110  # a float32 intermediate that underflowed, times a moderate factor
 TINY_F16 = 2.0**-23
 FLOOR = 2.0**-19
 FLOORED = {"tanh", "gelu", "_log_softmax"}  # their usual formulas cancel near zero
@@ -65,6 +65,13 @@ UNTAGGED_ELEMENTWISE = {
     *(f"{name}_backward" for name in ("_prelu_kernel", "elu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh")),
     *(f"{name}_backward" for name in ("leaky_relu", "log_sigmoid", "mish", "softplus", "softshrink")),
 }
+
+
+def slope_floor(op: Op) -> float:
+    """The error that an elementwise backward op may have in its slope, before the gradient multiplies it."""
+    if op.stem == "gelu_backward":
+        return FLOOR
+    return TINY if op.backward and is_elementwise(op) else 0
 
 
 def is_elementwise(op: Op) -> bool:

@@ -112,6 +112,26 @@ def test_an_intermediate_may_underflow_but_a_small_answer_may_not_be_dropped(dty
     assert answer.fault([torch.zeros_like(x)]).startswith("element [1]: expected 2.6")
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    ("name", "rest"), [("softplus_backward", (1, 20)), ("silu_backward", ()), ("mish_backward", ())]
+)
+def test_a_slope_may_underflow_however_large_the_gradient_is(name, rest, dtype):
+    grad = torch.tensor([-1e6, 1e30], dtype=dtype)
+    underflows, small = (answer_to(f"{name}.default", grad, torch.full_like(grad, x), *rest) for x in (-88, -70))
+    assert (underflows.eager[0].abs() > 2**-110).all()
+    assert underflows.fault([torch.zeros_like(grad)]) is None
+    assert "2 of 2 elements wrong" in small.fault([torch.zeros_like(grad)])
+
+
+def test_cancellation_never_widens_the_quick_comparison_to_an_output_of_zeros():
+    image, grid = randn(2, 4, 80, 80, dtype=torch.bfloat16), randn(2, 30, 4, 2, dtype=torch.bfloat16) / 2
+    grad = randn(2, 4, 30, 4, dtype=torch.bfloat16)
+    answer = answer_to("grid_sampler_2d_backward.default", grad, image, grid, 0, 0, False, [True, True])
+    for index, output in enumerate(answer.eager):
+        assert 0 < answer.noise(index) < output.abs().max() / 2
+
+
 def fused_hardswish_backward(grad, x):
     """As a GPU compiler contracts it: the product is not rounded before the sum."""
     slope = (x.double() * torch.tensor(1 / 3).double() + 0.5).float()
