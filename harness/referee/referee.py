@@ -180,7 +180,9 @@ class Referee:
                         trial.take_baselines(self.ready_bench(), baselines)
             waiting, answers = [], SharedAnswers(self.machine.device)
             with self.phase("checks"):
-                for checked in as_completed(pool.submit(trial.check, answers) for trial in trials):
+                # Runners start in turn, and the longest source is likely to compile for longest.
+                in_order = sorted(trials, key=lambda trial: -len(trial.runner.spec.source))
+                for checked in as_completed(pool.submit(trial.check, answers) for trial in in_order):
                     if (trial := checked.result()).needs_device_alone():
                         waiting.append(trial)
                     else:

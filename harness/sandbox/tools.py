@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -29,6 +30,7 @@ BUILDS = {
     "ninja": ("build.ninja", "build all: phony\n", ("-f",)),
 }
 BUILD_S = 120
+TRYING = threading.Lock()
 
 
 def why_unsupported(language: str, device_type: DeviceType, source: str = "") -> str | None:
@@ -40,7 +42,8 @@ def why_unsupported(language: str, device_type: DeviceType, source: str = "") ->
 
 
 def supported(device_type: DeviceType) -> tuple[str, ...]:
-    return tuple(name for name in languages.every() if not why_unsupported(name, device_type))
+    with TRYING:  # a second caller waits for the builds that the first has begun
+        return tuple(name for name in languages.every() if not why_unsupported(name, device_type))
 
 
 @cache
