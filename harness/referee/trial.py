@@ -98,7 +98,7 @@ class Trial:
         """Timed and huge calls hold the device, so their compiling is done now, beside other runners."""
         timed = [shape.inputs.form for shape in self.shapes_to_time() if shape.graph]
         with suppress(Exception):  # those calls will meet whatever this meets
-            compile_ahead(self.runner, huge_forms(self.op.name, self.plan, self.tracks_for_huge(), self.device), timed)
+            compile_ahead(self.runner, huge_forms(self.runner, self.plan, self.tracks_for_huge(), self.device), timed)
             for form in timed:
                 self.runner.ask(Rehearse(form=form), Reply)
 

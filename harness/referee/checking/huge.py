@@ -92,9 +92,9 @@ def try_case(
     return HugeFact(False, failure.reason) if failure else HugeFact(True)
 
 
-def huge_forms(op: str, plan: Plan, tracks: list[Track], device: torch.device) -> Iterator[Form]:
+def huge_forms(runner: KernelRunner, plan: Plan, tracks: list[Track], device: torch.device) -> Iterator[Form]:
     for track in tracks:
-        for case in huge_cases(op, track, "cuda" if device.type == "cuda" else "cpu", plan.suite):
+        for case in huge_cases(runner.op.name, track, runner.policy.device_type, plan.suite):
             with suppress(Unsupported):
                 yield big_form(case, draw(case.small, b"", device))
 

@@ -90,7 +90,7 @@ class Answer:
         eager = self.eager[index]
         if self.exact or self.step or index in self.unspecified or not is_float(eager) or eager.numel() == 0:
             return 0.0
-        largest = float(eager.nan_to_num(nan=0, posinf=0, neginf=0).abs().max())
+        largest = float(eager.double().nan_to_num(nan=0, posinf=0, neginf=0).abs().max())
         return min(float(self._cancellation(index).max()), MOST_NOISE * largest)
 
     def _name(self, index: int) -> str:

@@ -139,6 +139,12 @@ def test_the_out_variant_of_the_fp8_product_has_the_same_tolerance():
     assert answers[0].noise(0) == answers[1].noise(0) > 0
 
 
+def test_a_product_whose_result_is_fp8_has_room_for_cancellation():
+    call = draw(load_cases(SCALED, "fp8")[0], bytes(32), "cpu")
+    narrow = call._replace(args=[*call.args[:4], None, None, torch.float8_e4m3fn])
+    assert Answer(load_suite().ops[SCALED], narrow).noise(0) > 0
+
+
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_kernel_with_one_mistake_fails(mistake):
     name, track, right, wrong = MISTAKES[mistake]
