@@ -35,7 +35,7 @@ def print_run(run: Run, path: str = ".", op_set: str | None = None, bests: Speed
         say(f"\n{label}", "bold")
         for line in lines:
             say("  " + line.rstrip().replace("\n", "\n  "))
-    if any(case.failure and case.failure.command for result in run.results for case in result.cases):
+    if not run.plan.reference and any(case.failure for result in run.results for case in result.cases):
         say("\nWith `debug` in place of `eval`, such a command shows the kernel's output and where it crashed.")
     for track, summary in summaries(run, op_set).items():
         if summary.judged:

@@ -123,10 +123,10 @@ class TrackCheck:
         return Observation(event, clip(f"{case.op}({case.describe()}): {failure.reason}"))
 
     def command(self, case: Case) -> str:
-        return (
-            f"opboard eval . --device {self.runner.policy.device_type} --ops {self.runner.op.name} "
-            f"--tracks {self.track} --case {case.id} --secret {self.plan.secret}"
-        )
+        chosen = f"--device {self.runner.policy.device_type} --ops {self.runner.op.name} --tracks {self.track}"
+        if self.plan.reference:  # it has no folder, and `eval` would call it a fallback
+            return f"opboard reference {chosen}"
+        return f"opboard eval . {chosen} --case {case.id} --secret {self.plan.secret}"
 
 
 def answered(cases: list[Case], answers: deque[Future[list[Answer]]]) -> Iterator[tuple[Case, list[Answer]]]:

@@ -4,8 +4,9 @@ import pytest
 
 from harness.artifact import write_artifact
 from harness.artifact.references import best_of_pytorch, keep_reference
-from harness.backend import read_files
+from harness.backend import read_files, reference
 from harness.backend.reference import reference_backend
+from harness.cli._table import print_run
 from harness.errors import InputError
 from harness.referee import new_plan
 from tests.toy import toy_backend, toy_environment, toy_result, toy_run
@@ -32,6 +33,15 @@ def test_attention_compiles_whichever_strides_its_kernel_gives(referee_on, devic
     assert [(it.verdict, it.reason) for it in referee_on(device).evaluate(backend, plan).results] == [
         ("verified", "")
     ] * 2
+
+
+def test_a_failed_reference_names_the_command_that_measures_it_again(referee_on, monkeypatch, capsys):
+    monkeypatch.setattr(reference, "KERNEL", "def {function}(x):\n    raise RuntimeError('does not compile')\n")
+    backend = reference_backend(["relu.default"])
+    print_run(referee_on("cpu").evaluate(backend, new_plan(backend, tracks=["f32"], reference=True, timing=False)))
+    printed = capsys.readouterr().out
+    assert "$ opboard reference --device cpu --ops relu.default --tracks f32\n" in printed
+    assert "eval" not in printed
 
 
 def test_references_of_some_ops_add_up_and_the_latest_counts(monkeypatch, tmp_path):
