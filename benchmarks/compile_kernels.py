@@ -3,13 +3,15 @@
     python -m benchmarks.compile_kernels mm attention:1 [--tracks bf16,f32] [--cases] [--save FOLDER]
 
 Kernels are called on the suite's GPU timed shapes, with tensors that hold no memory. `attention:1` is that op's second
-shape. The exit status is 1 if a call raises, or a kernel needs more shared memory or registers than an SM has.
+shape, and `attention:1~` a ragged one near it.
+The exit status is 1 if a call raises, or a kernel needs more shared memory or registers than an SM has.
 """
 
 import argparse
 import ast
 import importlib
 import io
+import math
 import re
 import subprocess
 import sys
@@ -31,11 +33,14 @@ from harness.ops.binding import bind
 from harness.ops.loading import load_kernel
 from harness.results import Track
 from harness.suite.cases import Case, huge_cases, load_cases, timed_cases
+from harness.suite.derived.secret import neighbour_case
 from harness.suite.index import load_suite
 from harness.suite.values import without_memory
 
 TUNED = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
-SMS, SHARED_BYTES, REGISTERS = 132, 227 << 10, 1 << 16
+SMS = 132
+SHARED_BYTES, REGISTERS, WARPS, PROGRAMS = 227 << 10, 1 << 16, 64, 32  # the most that an SM holds
+RESERVED_BYTES = 1 << 10  # of shared memory, for each program
 
 
 class Launch(NamedTuple):
@@ -56,12 +61,20 @@ class Launch(NamedTuple):
         needs = self.binary.metadata
         return bool(needs.shared <= SHARED_BYTES and self.registers * 32 * needs.num_warps <= REGISTERS)
 
+    @property
+    def waves(self) -> float:
+        """The grid over the programs that the card holds at once. Just above a whole number, most SMs end up idle."""
+        needs = self.binary.metadata
+        by_registers = REGISTERS // (triton.cdiv(self.registers, 8) * 8 * 32 * needs.num_warps)
+        by_memory = (SHARED_BYTES + RESERVED_BYTES) // (needs.shared + RESERVED_BYTES)
+        return math.prod(self.grid) / (SMS * max(min(by_registers, by_memory, WARPS // needs.num_warps, PROGRAMS), 1))
+
     def describe(self) -> str:
         needs, spilled = self.binary.metadata, self.logged(r"(\d+) bytes spill stores")
         start = f"{self.binary.name} {self.binary.hash[:6]}, grid {self.grid}"
         if not self.log:
             return f"{start}, as before"
-        figures = f"{needs.num_warps} warps, {self.registers} registers, {spilled} B spilled"
+        figures = f"{self.waves:.2f} waves, {needs.num_warps} warps, {self.registers} registers, {spilled} B spilled"
         notes = re.findall(r"Potential Performance Loss: (.*)", self.log) + ([] if self.fits else ["DOES NOT FIT"])
         return ", ".join([start, figures, f"{needs.shared / 1024:.1f} KB shared", f"{self.seconds:.1f} s", *notes])
 
@@ -102,7 +115,9 @@ def pretend_h100() -> Iterator[list[Launch]]:
 def chosen_cases(op: str, track: Track, shape: str, checked: bool) -> list[Case]:
     if checked:
         return [*load_cases(op, track), *(huge.big for huge in huge_cases(op, track, "cuda"))]
-    return [case for number, case in enumerate(timed_cases(op, track, "cuda")) if shape in ("", str(number))]
+    timed = enumerate(timed_cases(op, track, "cuda"))
+    cases = [case for number, case in timed if shape.removesuffix("~") in ("", str(number))]
+    return [neighbour_case(case, b"tuning") or case for case in cases] if shape.endswith("~") else cases
 
 
 def save(binary: Any, folder: Path) -> None:

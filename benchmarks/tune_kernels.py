@@ -113,7 +113,7 @@ GROUPS: dict[str, list[Trial]] = {
         *grid("convolution:0 convolution:1", "conv_shifted.COPY_TILE", (64, 64, 4), (64, 256, 8)),
         *grid("convolution:3 convolution_backward:3", "conv_depthwise.WIDEST_STRIP conv_depthwise.LANES",
               (8, 2), (4, 4), (14, 1)),
-        *grid("convolution_backward:3", "conv_depthwise.THREADS", 768, 3072),
+        *grid("convolution_backward:3", "conv_depthwise.THREADS", 768, 896, 3072),
     ],
     "attention": [
         *by_head("attention:1", "FORWARD_TILES", 128, (128, 128, 8, 3), (128, 64, 8, 4, None, True), (128, 64, 4, 2)),
@@ -135,10 +135,12 @@ GROUPS: dict[str, list[Trial]] = {
         *grid("index_put:0 index_put:1 embedding_dense_backward:0", "row_sums.TILE", 2048),
         *grid("sum:0 sum.dim_IntList:2 native_batch_norm:1 argmax:0",
               "reduction.WARPS reduction.TILE reduction.PROGRAMS", (4, 2048, 8), (8, 8192, 2)),
+        *grid("binary_cross_entropy_with_logits:0 native_batch_norm_backward:1 sum:0", "reduction.PROGRAMS", 3, 6, 12),
+        *grid("nansum:0 argmax:0 max.dim:0 mean.dim:0~ mean.dim:1~ sum:0~", "reduction.SHORTEST_RAGGED", 1 << 40),
     ],
     "training": [
         *grid("_fused_adamw_:0 _foreach_sqrt:0 _foreach_addcdiv.ScalarList:0", "foreach.WARPS", 8),
-        *grid("_fused_rms_norm_backward:0 _fused_rms_norm_backward:1",
+        *grid("_fused_rms_norm_backward:0 _fused_rms_norm_backward:1 native_layer_norm_backward:1~",
               "row_norms.THREAD_ELEMENTS row_norms.WARPS_ON_SM", (8, 32), (16, 8)),
     ],
 }
