@@ -8,6 +8,7 @@ from typing import NamedTuple
 from harness import scores
 from harness.artifact.references import Speedups
 from harness.cli import FAILED, OUR_FAULT
+from harness.referee.verdict import ON_PURPOSE
 from harness.results import FAILING, UNJUDGED, DeviceType, OpResult, Run, Track
 from harness.suite.index import load_suite
 
@@ -22,7 +23,26 @@ class Missed(NamedTuple):
 
 def exit_status(run: Run) -> int:
     verdicts = {result.verdict for result in run.results}
-    return OUR_FAULT if "harness_error" in verdicts else FAILED if verdicts & set(FAILING) else 0
+    if "harness_error" in verdicts:
+        return OUR_FAULT
+    return FAILED if verdicts & set(FAILING) or broken_families(run) else 0
+
+
+def broken_families(run: Run) -> list[OpResult]:
+    """A family's kernel need not implement each overload, but one that raises on all of them by accident has a bug.
+
+    Gives one result for each such file.
+    """
+    working = {result.kernel for result in run.results if result.verdict not in UNJUDGED}
+    raising = [it for it in run.results if it.verdict == "not_implemented" and not it.reason.startswith(ON_PURPOSE)]
+    suspects = {it.kernel: it for it in reversed(raising) if it.kernel not in working}
+    return [result for result in suspects.values() if not untried_overloads(result.op, run)]
+
+
+def untried_overloads(name: str, run: Run) -> list[str]:
+    ops = load_suite(run.plan.suite).ops
+    alike = (op for op in ops.values() if (op.family, op.variant) == (ops[name].family, ops[name].variant))
+    return [op.name for op in alike if op.name not in run.plan.ops and op.cases.keys() & run.plan.tracks]
 
 
 def summaries(run: Run, op_set: str | None = None) -> dict[Track, scores.Summary]:

@@ -8,7 +8,15 @@ from rich.text import Text
 
 from harness import scores
 from harness.artifact.references import Speedups
-from harness.cli._figures import geomean_over_best, is_withheld, not_judged, over_best, spelt, summaries
+from harness.cli._figures import (
+    broken_families,
+    geomean_over_best,
+    is_withheld,
+    not_judged,
+    over_best,
+    spelt,
+    summaries,
+)
 from harness.protocol.text import clip
 from harness.results import FAILING, DeviceType, OpResult, Run, Timing
 
@@ -37,6 +45,11 @@ def print_run(run: Run, path: str = ".", op_set: str | None = None, bests: Speed
             say("  " + line.rstrip().replace("\n", "\n  "))
     if not run.plan.reference and any(case.failure for result in run.results for case in result.cases):
         say("\nWith `debug` in place of `eval`, such a command shows the kernel's output and where it crashed.")
+    for result in broken_families(run):
+        say(
+            f"\n{result.kernel} raises on every overload that it is named for, which is a failure. To see where:", "red"
+        )
+        say(f"  $ opboard debug {shlex.quote(path)} --ops {result.op} --tracks {result.track}")
     for track, summary in summaries(run, op_set).items():
         if summary.judged:
             figures = [f"{summary.verified} of {summary.judged} ops verified", f"pass rate {summary.pass_rate:.1%}"]
@@ -93,7 +106,7 @@ def story(run: Run, result: OpResult, path: str) -> tuple[str, ...]:
         lines.append(f"{result.kernel}: {result.reason}")
     if failed:
         kinds = [f"{kind} {passed}/{total}" for kind, (passed, total) in result.by_kind().items() if passed < total]
-        lines.append(f"{result.kernel} passed only: {', '.join(kinds)}")
+        lines.append(f"{result.kernel} has failures of these kinds (passed/all): {', '.join(kinds)}")
     for case, failure in list({case.kind: (case, failure) for case, failure in reversed(failed)}.values())[
         -FAILURES_SHOWN:
     ]:

@@ -30,6 +30,7 @@ PRECEDENCE: dict[Event, Verdict] = {
     "language_missing": "unsupported",
     "asked_for_gpu": "needs_gpu",
 }
+ON_PURPOSE = "by a check of its own, "  # begins the reason for "not implemented" where the kernel declined the call
 
 
 class Observation(NamedTuple):

@@ -41,7 +41,10 @@ def command(
     out: Annotated[Path | None, typer.Option(metavar="RUN.zip", help="Save the signed artifact.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, as `eval` does.")] = False,
 ) -> None:
-    """Upload a backend to a site, follow its run, and print the results. Its source is published unless --private."""
+    """Upload a backend to a site, follow its run, and print the results. Its source is published unless --private.
+
+    To judge some tracks only, list them as `tracks` in backend.toml.
+    """
     from leaderboard.cli.client import Client
 
     if (path is None) == (attach is None):

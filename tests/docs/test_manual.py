@@ -51,7 +51,7 @@ def test_the_worked_score_follows_the_formula():
 
 def stable_lines(output):
     """The lines of `eval`'s output, without what depends on the machine or on the values that were drawn."""
-    lines = [line for line in output.splitlines()[1:] if not re.search(r"note:|passed only:|^ +\.\.\.$", line)]
+    lines = [line for line in output.splitlines()[1:] if not re.search(r"note:|of these kinds|^ +\.\.\.$", line)]
     return {" ".join(re.sub(r"\b[0-9a-f]{64}\b|\d[\d,.]*(e-?\d+)?", "0", line).split()) for line in lines}
 
 

@@ -1,5 +1,6 @@
 """Calls a kernel on the cases of one track, and reports what it observed."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +18,7 @@ from harness.referee.checking.compiling import compile_ahead, forms_of
 from harness.referee.checking.outputs import failure_of
 from harness.referee.kernel_runner import KernelRunner
 from harness.referee.process import Died
-from harness.referee.verdict import CannotGoOn, Event, Observation, our_fault
+from harness.referee.verdict import ON_PURPOSE, CannotGoOn, Event, Observation, our_fault
 from harness.results import NOT_RUN, CaseResult, Failure, Plan, Track
 from harness.suite.answers import Answer, Unsupported
 from harness.suite.cases import Case
@@ -25,6 +26,7 @@ from harness.suite.cases import Case
 EXPLAINED = 20  # failures a track that keep their arguments and traceback
 SPARE_BYTES = 1 << 26  # so that an output of the wrong shape can be received, and called that
 LAUNCH_SHARE = 0.2  # of the time limit, for one interpreted launch. A case is two calls, and gets two such shares.
+OWN_CHECK = re.compile(r".*\n\s*(if .*: )?(raise|assert)\b")  # for a traceback's last frame
 
 
 class TrackChecks(NamedTuple):
@@ -111,7 +113,8 @@ class TrackCheck:
         first = self.results[0].failure if self.results else None
         only_wrong = all(seen.event == "wrong_call" for seen in self.observations)
         if self.runner.kernel.family and self.only_raised and first and only_wrong and not self.plan.case:
-            raise CannotGoOn("every_plain_case_raised", f"every plain case {first.reason}")
+            declined = bool(OWN_CHECK.match(first.traceback.rpartition('File "')[2]))
+            raise CannotGoOn("every_plain_case_raised", f"{ON_PURPOSE * declined}every plain case {first.reason}")
 
     def fail(self, case: Case, failure: Failure, event: Event) -> Observation:
         """Records a failed case. The first few keep all that an author needs to run them again."""

@@ -14,6 +14,7 @@ from harness.artifact.references import keep_reference
 from harness.backend import read_files
 from harness.backend.reference import reference_backend
 from harness.backend.starter import example, starter_files, version_path
+from harness.cli._figures import exit_status
 from harness.cli._json import as_json
 from harness.cli._table import print_run
 from harness.cli._versions import print_side_by_side
@@ -38,6 +39,33 @@ def opboard(monkeypatch, capsys, referee_on, tmp_path):
         return stop.value.code, *capsys.readouterr()
 
     return opboard
+
+
+@pytest.mark.parametrize(
+    ("body", "ops", "broken"),
+    [
+        ("return np.summ(x)", "sum", True),
+        ("return np.summ(x)", "sum.dim_IntList", False),  # the file may be meant for the other overload
+        ("raise NotImplementedError", "sum", False),
+        ("assert x.dtype == torch.bfloat16", "sum", False),
+        ("if x.dtype != torch.bfloat16: raise TypeError('bf16 only')", "sum", False),
+    ],
+)
+def test_a_family_kernel_that_raises_on_every_overload_by_accident_is_a_failure(opboard, tmp_path, body, ops, broken):
+    source = f"import numpy as np, torch\ndef sum_kernel_impl(x, *rest, dtype=None):\n    {body}\n"
+    read_files({"sum/sum_implementation_v1.py": source}, "sums").write_to(tmp_path / "sums")
+    status, out, _ = opboard("eval", tmp_path / "sums", "--ops", ops, "--tracks", "f32", "--no-timing")
+    assert "not implemented" in out
+    assert (f"$ opboard debug {tmp_path}/sums --ops sum." in out) == broken
+    assert status == broken
+
+
+def test_a_family_kernel_that_works_on_one_overload_is_no_failure():
+    results = [toy_result("sum.default"), toy_result("sum.dim_IntList", verdict="not_implemented")]
+    run = toy_run(toy_backend(), results)
+    run = run.model_copy(update={"plan": run.plan.model_copy(update={"ops": ("sum.default", "sum.dim_IntList")})})
+    assert exit_status(run) == 0
+    assert exit_status(run.model_copy(update={"results": results[1:]})) == 1
 
 
 def test_json_has_a_row_for_each_op_and_track(opboard, referee_on, tmp_path, steady_clock):
