@@ -18,6 +18,7 @@ from harness.artifact.keys import is_url, load_keys
 from harness.artifact.signing import Key
 from harness.dispatch.evidence import EVIDENCE, KernelSource, of_run, read_with_evidence
 from harness.errors import InputError
+from harness.results import TRACKS
 from harness.suite.index import load_suite
 
 MOST_BYTES = 256 << 20  # of one download
@@ -27,6 +28,10 @@ ADDRESS = re.compile(r"(?P<site>.*?)(?:/api/v1)?(?:/boards/(?P<board>[^/]+)(?:/.
 
 Parsed = TypeVar("Parsed")
 Suits = Callable[[str, str], int]  # how well a board's type and model of device suit this machine; 0 is not at all
+
+
+class NotFound(InputError):
+    pass
 
 
 class ListedBoard(BaseModel):
@@ -80,18 +85,28 @@ def _from_site(
         source = _signed_run(site, int(address["run"]), keys, wanted)
         return source.backend.name, [source]
     board = _board(site, address["board"] or query.get("board"), suits)
-    # This zip is not signed, so it only says which runs to take each kernel from.
     track = query.get("track", track)
-    best = f"{site}/boards/{quote(board.slug)}/best.zip" + (f"?{urlencode({'track': track})}" if track else "")
+    tracks = [track] if track else [name for name in TRACKS if board.backends.get(name)]
+    for name in tracks:
+        if runs := _winning_runs(f"{site}/boards/{quote(board.slug)}/best.zip?{urlencode({'track': name})}", wanted):
+            return f"best of {board.device}", [_signed_run(site, run, keys, ops) for run, ops in sorted(runs.items())]
+    where = f"{board.device} ({', '.join(tracks) or 'any track'})"
+    raise InputError(f"{site} has no kernel that beats eager on {where}" + " for these ops" * bool(wanted))
+
+
+def _winning_runs(best: str, wanted: set[str] | None) -> dict[int, set[str]]:
+    """The ops to take from each run. The zip is not signed, so its kernels are not used."""
+    try:
+        listed = _parsed(best, _holders)
+    except NotFound:  # no kernel has a time on this track
+        return {}
     ops_of_run, suite = defaultdict[int, set[str]](set), load_suite()
-    holders = {holder.op: holder.run for holder in _parsed(best, _holders) if holder.op in suite.ops}
+    holders = {holder.op: holder.run for holder in listed if holder.op in suite.ops}
     for op, run in holders.items():
         served = {op, *(variant.name for variant in suite.variants(op) if variant.name not in holders)}
         if chosen := served if wanted is None or op in wanted else served & wanted:
             ops_of_run[run] |= chosen
-    if not ops_of_run:
-        raise InputError(f"{site} has no kernel that beats eager on {board.device}" + " for these ops" * bool(wanted))
-    return f"best of {board.device}", [_signed_run(site, run, keys, ops) for run, ops in sorted(ops_of_run.items())]
+    return ops_of_run
 
 
 def _board(site: str, slug: str | None, suits: Suits) -> ListedBoard:
@@ -138,6 +153,8 @@ def _download(url: str) -> bytes:
     content = bytearray()
     try:
         with httpx.stream("GET", url, timeout=60) as response:
+            if response.status_code == httpx.codes.NOT_FOUND:
+                raise NotFound(f"cannot get {url}: the site has no such page (404)")
             for part in response.raise_for_status().iter_bytes():
                 content += part
                 if len(content) > MOST_BYTES:

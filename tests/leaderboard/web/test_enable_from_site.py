@@ -62,6 +62,16 @@ def test_each_op_comes_from_its_record_holder_if_that_beats_eager_and_is_signed(
         served(site)
 
 
+def test_a_track_without_winners_is_passed_over_unless_it_was_asked_for(world, live_server):
+    source = read_files({path_of(EXP): "def exp_kernel_impl(x): pass", "backend.toml": 'tracks = ["bf16"]'}, "untimed")
+    untimed = toy_result(EXP, "bf16", kernel=path_of(EXP)).model_copy(update={"timings": ()})
+    world.finish(world.submit(source=source), results=[untimed])
+    publish(world, 5, {RELU: 1.9}, PublicKey.objects.signing_key())
+    assert served(live_server.url) == [5, 1, 0]
+    with pytest.raises(InputError, match=r"no kernel that beats eager on Toy device \(bf16\)"):
+        served(f"{live_server.url}/?track=bf16")
+
+
 def test_keys_are_not_taken_over_plain_http_from_another_machine(monkeypatch):
     monkeypatch.setattr("harness.dispatch.sources.load_keys", pytest.fail)
     with pytest.raises(InputError, match="use https"):
