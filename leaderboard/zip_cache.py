@@ -22,7 +22,7 @@ def folder() -> Path:
 
 
 def public_state() -> str:
-    """Every zip follows from the public runs and their ranking. Seeds tell runs from those of a restored database."""
+    """Every zip follows from the public runs and their ranking. Secrets tell runs from those of a restored database."""
     runs = list(Run.objects.public().order_by("pk").values_list("pk", "secret"))
     ranked = list(Board.objects.order_by("pk").values_list("ranked", flat=True))
     return hashlib.sha256(repr((harness.__version__, runs, ranked)).encode()).hexdigest()

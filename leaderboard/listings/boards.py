@@ -38,6 +38,14 @@ def offered_tracks(in_use: Collection[str | None]) -> list[Track]:
     return [track for track in TRACKS if track in in_use or track not in RARE_TRACKS]
 
 
+def default_track(board: Board | None) -> Track:
+    """The first with a verified kernel. An upload that does not load fails on every track, and says nothing of any."""
+    if not board:
+        return TRACKS[0]
+    verified = set(board.op_standings.filter(verified__gt=0).values_list("track", flat=True).distinct())
+    return min(TRACKS, key=lambda track: (track not in verified, not board.backends.get(track)))
+
+
 @dataclass
 class BoardScope:
     """A board, a track, and maybe a named set of ops. A new site has no board yet."""
@@ -53,8 +61,7 @@ class BoardScope:
         board = next((board for board in boards if not slug or board.slug == slug), None)
         if slug and not board:
             raise Http404("There is no such board.")
-        used = (name for name in TRACKS if board and board.backends.get(name))
-        scope = cls(board, track or next(used, TRACKS[0]), boards, op_set)
+        scope = cls(board, track or default_track(board), boards, op_set)
         if op_set:
             scope.suite.in_set(op_set)  # which refuses a set that the suite lacks
         return scope

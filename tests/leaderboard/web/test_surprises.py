@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+from harness.backend import read_files
 from leaderboard import moderation, text
 from leaderboard.models import LICENCES, Report, Run, Token
 from tests.leaderboard.web.world import RELU, backend, path_of, zip_of
+from tests.toy import toy_result
 
 FILES = backend().files
 KERNEL = "def relu_kernel_impl(x):\n    return x\n"
@@ -160,3 +162,16 @@ def test_a_second_report_is_kept_beside_the_first(world):
 
 def test_the_terminal_command_asks_for_the_users_own_token(owner):
     assert "--site http://testserver --token YOUR_TOKEN" in owner.get("/upload/").text
+
+
+def test_an_upload_that_does_not_load_shows_no_rank_and_does_not_choose_the_track(world, client):
+    source = read_files({path_of(RELU): "def relu(x): pass", "backend.toml": 'tracks = ["bf16"]'}, "broken")
+    broken = world.submit("broken", source=source)
+    world.finish(broken, results=[toy_result(RELU, "bf16", verdict="unloadable", kernel=path_of(RELU))])
+    assert client.get("/").context["scope"].track == "bf16"
+    assert b'class="first"' not in client.get("/").content
+    for page in (f"/runs/{broken.pk}/", "/users/author/"):
+        assert '<td class="n">\N{EN DASH}</td><td class="n strong">0.000' in client.get(page).content.decode()
+    world.publish("working")
+    assert client.get("/").context["scope"].track == "f32"
+    assert b'class="first"' in client.get("/").content
