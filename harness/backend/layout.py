@@ -29,7 +29,7 @@ class SeveralRuns(InputError):
 
     def __str__(self) -> str:
         more = f" and {len(self.choices) - 20} more" if len(self.choices) > 20 else ""
-        return f"there are {len(self.choices)} runs here; choose which one: {', '.join(self.choices[:20])}{more}"
+        return f"there are {len(self.choices)} backends here; choose which one: {', '.join(self.choices[:20])}{more}"
 
 
 def ancestors(path: str) -> Iterator[str]:

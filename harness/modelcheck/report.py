@@ -20,6 +20,8 @@ Table = list[tuple[str, ...]]
 
 
 def heading(found: ModelFindings) -> str:
+    if found.passed and not found.served_calls:
+        return f"No kernel of {found.backend} ran"
     return f"{found.backend} {'agrees with' if found.passed else 'differs from'} eager"
 
 
@@ -49,7 +51,7 @@ def tables(found: ModelFindings) -> list[Table]:
         for u in found.uses
         if u.served or u.passed or u.note
     ]
-    return [agreement, times, saved, uses]
+    return [table for table in (agreement, times, saved, uses) if table[1:]]
 
 
 def aligned(table: Table) -> str:

@@ -61,6 +61,12 @@ def test_a_wrong_kernel_fails_the_comparisons_that_it_reaches(model_check, tmp_p
     assert (done.exit_code, {name for name, one in comparisons.items() if not one["passed"]}) == (1, failing)
 
 
+def test_a_backend_that_the_model_never_reaches_is_not_said_to_agree(model_check, tmp_path):
+    done = model_check(write(tmp_path / "b", kernel("acos.default", "return x")), "--steps", 2)
+    assert done.exit_code == 0 and "No kernel of b ran" in done.stdout
+    assert "agrees" not in done.stdout and "passed on" not in done.stdout
+
+
 def test_a_kernel_on_which_the_model_raises_is_blamed(model_check, tmp_path):
     done = model_check(write(tmp_path / "b", kernel("gelu.default", "return x[:1, :1, :1].clone()")), "--json")
     found = json.loads(done.stdout)
