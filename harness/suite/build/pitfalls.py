@@ -1,9 +1,10 @@
 """Cases aimed at whole kinds of bug. Values are laid out, not scattered, so that no secret hides such a bug."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import torch
@@ -34,10 +35,11 @@ from harness.suite.derived.hard import NORMS, Change, works_by_element
 from harness.suite.derived.operands import INF, NAN, NEGATIVE_NAN, Operands, spread
 from harness.suite.derived.sizes import Resizing
 from harness.suite.positions import integers
-from harness.suite.recipes import PRODUCTS, copy_of, with_recipes
+from harness.suite.recipes import PRODUCTS, copy_of, normal, with_recipes
 
 ROW, ROWS = 301, 11  # a row spans several blocks of any small size
 LARGE_K = 2053  # more than a kernel keeps in one block
+WIDE_WINDOW = 16  # so many values of 6,000 add up past float16
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGER_DTYPES = ("int64", "int32", "int16", "int8", "uint8")
 MODES = ("descending", "largest", "stable", "training", "train")  # arguments that choose another algorithm
@@ -57,6 +59,7 @@ def pitfall_cases(op: Op, track: Track, cases: list[Case], check: Check) -> list
     candidates += number_cases(op, track, bases)
     found = [*filter(None, map(check, candidates)), *aimed.long(), *options]
     found += arrangement_cases(op, bases, cases, check)
+    found += aimed.by_wide_sums()
     known = set(map(identity, cases))
     return [case for name, case in {identity(case): case for case in found}.items() if name not in known]
 
@@ -233,6 +236,18 @@ class Pitfalls:
             for change in () if rows else (_specials_in_every_operand, _masked_windows):
                 yield from self.changed(base, change)
 
+    def by_wide_sums(self) -> Iterator[Case]:
+        """For ops whose `_past_float16` case has a result too large to be fair, or a window too small to overflow."""
+        if self.track != "f16" or self.op.backward:
+            return
+        if self.op.stem in ("var", "var_mean") or "batch_norm" in self.op.stem:
+            rows = (stretched(self.op, base, at, ROW, self.check, ROWS) for base, at in self._with_rows())
+            yield from filter(None, (self.check(case) for it in rows for case in self.changed(it, _outliers, "scale")))
+        elif self.op.stem == "avg_pool2d":
+            wide = (base for base in self.bases if math.prod(base.args[1]) >= WIDE_WINDOW)
+            cases = (self.check(case) for base in wide for case in self.changed(base, _past_float16, "scale"))
+            yield from islice(filter(None, cases), 1)
+
     def _with_long_rows(self, base: Case, at: int) -> Iterator[Case]:
         if runs := long_runs(Operands(self.op, base)):
             yield from self.with_runs(stretched(self.op, base, at, PAST_GRID, self.check, len(runs)), long_runs)
@@ -307,6 +322,12 @@ def _past_float16(operands: Operands) -> None:
     stem = operands.op.stem
     if any(name in stem for name in (*NORMS, "mean", "avg_pool", "norm", "std")) and not operands.op.backward:
         spread(operands.main, *((0, 300) if "norm" in stem or "std" in stem else (6000, 100)), elementwise=False)
+
+
+def _outliers(operands: Operands) -> None:
+    """A few values whose squares overflow float16, in a row whose variance is far from that."""
+    for layout in operands.main:
+        layout["values"] = normal(0, 30) | {"mix": [300.0, -300.0], "share": 0.02}
 
 
 def _specials_in_every_operand(operands: Operands) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 import torch
 
+from harness.ops.binding import outputs_of
 from harness.ops.calls import Call, leaves, overload
 from harness.suite.answers import Answer, Unsupported
 from harness.suite.build.long import NEVER_LONG
@@ -102,7 +103,27 @@ def attention_that_hides_by_minus_10000(query, key, value, mask=None, *options):
     return overload("attention.default")(query, key, value, mask, *options)
 
 
+def with_float16_overflow(op, intermediate):
+    """Eager, but infinite wherever this intermediate would be in float16."""
+
+    def kernel(*args, **kwargs):
+        overflows = args[0].dtype == torch.float16 and args[0].abs().max() < 1e4  # not at the dtype's limits
+        overflows = overflows and intermediate(args[0].float(), *args[1:]).half().isinf().any()
+        return [out + math.inf if overflows else out for out in leaves(overload(op)(*args, **kwargs))]
+
+    return op, "f16", kernel
+
+
+def squares_in_training(x, weight, bias, mean, variance, training, *_):
+    return (x - x.mean()).square() * training
+
+
 BUGS = {
+    "a window's sum": with_float16_overflow(
+        "avg_pool2d.default", lambda x, *rest: aten.avg_pool2d(x, *rest[:5], divisor_override=1)
+    ),
+    "a variance's squares": with_float16_overflow("var.correction", lambda x, *_: (x - x.mean()).square()),
+    "a batch's squares": with_float16_overflow("native_batch_norm.default", squares_in_training),
     "a factor of zero": ("add.Tensor", "f32", add_that_skips_a_factor_of_zero),
     "an eps of zero": (
         "native_layer_norm.default",
@@ -146,7 +167,7 @@ def refuses(op, track, kernel, secret):
         with suppress(Unsupported):
             answer = Answer(load_suite().ops[op], call := draw(case, secret + case.id.encode(), "cpu"))
             try:
-                got = list(leaves(kernel(*call.args, **call.kwargs)))
+                got = outputs_of(answer.op, call, kernel(*call.args, **call.kwargs))
             except RuntimeError as error:
                 assert "launch refused" in str(error)
                 return True
