@@ -121,7 +121,7 @@ def print_text(rows: list["Comparison"], published: Run, measured: Run) -> None:
         speedups = f"published {both.published:.3f}x, measured {both.measured:.3f}x"
         lines.append(f"Geomean speedup on {track}, over {both.ops} op{'s' * (both.ops > 1)}: {speedups}.")
     lines.append(sentence(rows, then, now))
-    if (install := install_command(then)) and install != install_command(now):
+    if install := install_command(then):
         lines += [f"It was published with Python {then.python}. To get its packages:", f"  {install}"]
     print("\n".join(map(printable, lines)))
 
