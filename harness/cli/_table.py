@@ -43,7 +43,8 @@ def print_run(run: Run, path: str = ".", op_set: str | None = None, bests: Speed
         say(f"\n{label}", "bold")
         for line in lines:
             say("  " + line.rstrip().replace("\n", "\n  "))
-    if not run.plan.reference and any(case.failure for result in run.results for case in result.cases):
+    commands = any(case.failure and case.failure.command for result in run.results for case in result.cases)
+    if commands and not run.plan.reference:
         say("\nWith `debug` in place of `eval`, such a command shows the kernel's output and where it crashed.")
     for result in broken_families(run):
         say(

@@ -60,6 +60,14 @@ def test_a_family_kernel_that_raises_on_every_overload_by_accident_is_a_failure(
     assert status == broken
 
 
+def test_no_command_is_spoken_of_where_none_is_shown(opboard, tmp_path):
+    source = "import missing_module\ndef relu_kernel_impl(x): pass\n"
+    read_files({"relu/relu_implementation_v1.py": source}, "broken").write_to(tmp_path / "broken")
+    status, out, _ = opboard("eval", tmp_path / "broken", "--tracks", "f32")
+    assert status == 1 and "unloadable" in out
+    assert "such a command" not in out
+
+
 def test_a_family_kernel_that_works_on_one_overload_is_no_failure():
     results = [toy_result("sum.default"), toy_result("sum.dim_IntList", verdict="not_implemented")]
     run = toy_run(toy_backend(), results)
