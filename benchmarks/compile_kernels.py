@@ -112,12 +112,17 @@ def pretend_h100() -> Iterator[list[Launch]]:
         yield launches
 
 
+def ragged(case: Case) -> Case:
+    """The shape that `~` stands for."""
+    return neighbour_case(case, b"tuning") or case
+
+
 def chosen_cases(op: str, track: Track, shape: str, checked: bool) -> list[Case]:
     if checked:
         return [*load_cases(op, track), *(huge.big for huge in huge_cases(op, track, "cuda"))]
     timed = enumerate(timed_cases(op, track, "cuda"))
     cases = [case for number, case in timed if shape.removesuffix("~") in ("", str(number))]
-    return [neighbour_case(case, b"tuning") or case for case in cases] if shape.endswith("~") else cases
+    return list(map(ragged, cases)) if shape.endswith("~") else cases
 
 
 def save(binary: Any, folder: Path) -> None:

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchmarks.compile_kernels import ragged
 from harness.backend import read_backend
 from harness.ops import precision
 from harness.ops.binding import bind, outputs_of
@@ -32,7 +33,6 @@ from harness.ops.calls import Call, overload
 from harness.ops.loading import load_kernel
 from harness.results import Track
 from harness.suite.cases import Case, timed_cases
-from harness.suite.derived.secret import neighbour_case
 from harness.suite.index import load_suite
 from harness.suite.values import draw
 
@@ -49,7 +49,7 @@ class Shape(NamedTuple):
 
     def case(self) -> Case:
         case = timed_cases(self.op, self.track, "cuda")[self.number]
-        return (self.neighbour and neighbour_case(case, b"tuning")) or case
+        return ragged(case) if self.neighbour else case
 
     def __str__(self) -> str:
         return f"{self.op.removesuffix('.default')}:{self.number}{'~' * self.neighbour} {self.track}"

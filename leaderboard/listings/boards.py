@@ -166,6 +166,11 @@ class Figures(BaseModel):
     run: int | None = None
     over_best: Geomean = None  # over the best of PyTorch, on its ops that the reference has too
 
+    @property
+    def shown_rank(self) -> int | None:
+        """Pages give no rank to a backend without a verified op."""
+        return self.rank if self.verified else None
+
 
 class BackendRow(Figures):
     """Eager's row has no run, and neither it nor the reference's has a rank."""
