@@ -1,5 +1,6 @@
 """A runner with one op's kernel loaded. It is started when first needed, and replaced when it dies."""
 
+import signal
 import time
 from typing import NamedTuple
 
@@ -175,7 +176,8 @@ class KernelRunner:
         if self.running:
             self.running.stop()
 
-    def close(self) -> None:
-        """Stops it for good. Another thread may call this."""
+    def abandon(self) -> None:
+        """Kills it for good, without waiting for it to end. Another thread may call this, and `stop` must follow."""
         self.unusable = Observation("our_fault", "the run was abandoned")
-        self.stop()
+        if self.running:
+            self.running.send_signal(signal.SIGKILL)

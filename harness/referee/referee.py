@@ -45,7 +45,6 @@ class Unpacked(NamedTuple):
     plan: Plan
     limits: Limits
     source: Path
-    cache: Path
 
 
 Task = tuple[Unpacked, str]  # one op
@@ -125,13 +124,12 @@ class Referee:
     def unpacked(self, backend: Backend, plan: Plan, limits: Limits | None = None) -> Iterator[Unpacked]:
         if plan.reference and not is_reference(backend):
             raise InputError(f"{backend.name} claims to be the torch.compile reference, but its source is another")
-        source, cache = self.server.new_folder(), self.server.new_folder()
+        source = self.server.new_folder()
         try:
             backend.write_to(source)
-            yield Unpacked(backend, plan, limits or self.limits, source, cache)
+            yield Unpacked(backend, plan, limits or self.limits, source)
         finally:
             remove_folder(source)
-            remove_folder(cache)
             if not self.hanging_helpers[backend.hash]:
                 del self.hanging_helpers[backend.hash]
             if self.bench:
@@ -169,10 +167,11 @@ class Referee:
 
     def judge_group(self, tasks: list[Task]) -> Generator[tuple[Unpacked, Trial], None, None]:
         """Each trial as it is finished. Its log lasts until the next is asked for."""
-        trials = {self.new_trial(unpacked, op): unpacked for unpacked, op in tasks}
+        # Triton's, for each backend. One that outlasted the group would take a large backend past the limit on files.
+        caches = defaultdict[Path, Path](self.server.new_folder)
+        trials = {self.new_trial(unpacked, op, caches[unpacked.source]): unpacked for unpacked, op in tasks}
         pool = ThreadPoolExecutor(self.side_by_side)
         baselines: dict[object, Baselines] = {}
-        several_backends = len({unpacked.source for unpacked, _ in tasks}) > 1
         try:
             for trial in trials:
                 if trial.runner.arena:
@@ -193,17 +192,19 @@ class Referee:
                         trial.time(self.ready_bench())
                 with self.phase("huge"):
                     trial.try_huge(self.bench.kernel_arena.memory if self.bench else None)
-                    trial.runner.stop()
-                if several_backends and self.bench:  # the next may have the same secret, and so the same answers
+                    trial.runner.pause()
+                if len(caches) > 1 and self.bench:  # the next backend may have the same secret, and so the same answers
                     self.bench.kernel_arena.wipe()
                 yield trials[trial], trial
         finally:
-            for trial in trials:
-                trial.runner.close()
+            for trial in trials:  # a GPU context is slow to end, so they all end together
+                trial.runner.abandon()
             pool.shutdown(cancel_futures=True)
             for trial in trials:
-                trial.runner.stop()  # again: a thread may have been starting it
+                trial.runner.stop()
                 remove_folder(trial.runner.space.folder)
+            for cache in caches.values():
+                remove_folder(cache)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -211,8 +212,8 @@ class Referee:
         yield
         self.spent_s[name] += time.monotonic() - start
 
-    def new_trial(self, unpacked: Unpacked, op: str) -> Trial:
-        backend, plan, limits, source, cache = unpacked
+    def new_trial(self, unpacked: Unpacked, op: str, cache: Path) -> Trial:
+        backend, plan, limits, source = unpacked
         core = next(self.cores) if self.policy.shares_a_core else None
         space = Workspace(folder=self.server.new_folder(), limits=limits, source=source, cache=cache, core=core)
         spec = KernelSpec(backend, load_suite(plan.suite).ops[op], plan.reference, self.hanging_helpers[backend.hash])

@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -64,16 +65,17 @@ def output_excess(log: Path, limits: Limits) -> str | None:
     return None
 
 
-def storage_excess(members: list[int], writable: list[Path], limits: Limits) -> str | None:
-    """Counts the folders that it can write, and open files that have no name: deleted ones and those in memory."""
+class Stored(NamedTuple):
+    """What a folder holds."""
+
+    sizes: dict[tuple[int, int], int]  # by device and inode, so that a file with two names counts once
+    uncountable: str | None = None  # why the count is not whole
+
+
+def stored_in(folder: Path) -> Stored:
+    """It stops counting just past MOST_FILES."""
     sizes: dict[tuple[int, int], int] = {}
-    for pid in members:
-        with suppress(OSError):
-            for link in Path(f"/proc/{pid}/fd").iterdir():
-                with suppress(OSError):
-                    if not (status := link.stat()).st_nlink:
-                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
-    folders = list(map(str, writable))
+    folders = [str(folder)]
     while folders:
         try:
             with os.scandir(folders.pop()) as entries:
@@ -83,10 +85,28 @@ def storage_excess(members: list[int], writable: list[Path], limits: Limits) -> 
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
                     if len(sizes) > MOST_FILES:
-                        return f"made more than {MOST_FILES} files"
+                        return Stored(sizes)
         except OSError as error:  # most often, it has just deleted what was being counted
             if error.errno in (errno.ENAMETOOLONG, errno.EACCES):
-                return f"made a folder whose files cannot be counted ({error.strerror})"
+                return Stored(sizes, error.strerror)
+    return Stored(sizes)
+
+
+def storage_excess(members: list[int], writable: list[Stored], limits: Limits) -> str | None:
+    """Counts the folders that it can write, and open files that have no name: deleted ones and those in memory."""
+    sizes: dict[tuple[int, int], int] = {}
+    for pid in members:
+        with suppress(OSError):
+            for link in Path(f"/proc/{pid}/fd").iterdir():
+                with suppress(OSError):
+                    if not (status := link.stat()).st_nlink:
+                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
+    for folder in writable:
+        if folder.uncountable:
+            return f"made a folder whose files cannot be counted ({folder.uncountable})"
+        sizes |= folder.sizes
+    if len(sizes) > MOST_FILES:
+        return f"made more than {MOST_FILES} files"
     if sum(sizes.values()) > limits.scratch_mb << 20:
         return f"wrote more than {limits.scratch_mb} MB of files"
     return None

@@ -16,6 +16,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -65,13 +66,14 @@ class Forks:
     def watch(self) -> None:
         groups = limits.process_groups()
         storage_due = time.monotonic() > self.storage_watched + STORAGE_WATCH_S
+        stored_in = cache(limits.stored_in)  # a backend's runners share one folder, which is counted once
         for pid in self.running.keys() - self.excesses.keys():
             order = self.running[pid]
-            space = order.workspace
+            space, members = order.workspace, groups[pid]
             if excess := (
-                limits.process_excess(groups[pid], space.limits, order.shared_bytes)
+                limits.process_excess(members, space.limits, order.shared_bytes)
                 or limits.output_excess(space.log, space.limits)
-                or (limits.storage_excess(groups[pid], space.writable, space.limits) if storage_due else None)
+                or (storage_due and limits.storage_excess(members, [*map(stored_in, space.writable)], space.limits))
             ):
                 self.excesses[pid] = excess
                 os.killpg(pid, signal.SIGKILL)

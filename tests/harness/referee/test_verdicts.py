@@ -171,11 +171,14 @@ print("second try" if earlier else "first try")
 """
 
 
-def test_a_second_try_repeats_no_input_of_the_first(referee_on, steady_clock):
+def test_a_second_try_repeats_no_input_of_the_first(referee_on, steady_clock, monkeypatch):
+    referee = referee_on("cpu")
+    new_trial, kept = referee.new_trial, referee.server.new_folder()  # as if the kernel had found a place for notes
+    monkeypatch.setattr(referee, "new_trial", lambda unpacked, op, _: new_trial(unpacked, op, kept))
     sources = {"relu/relu_implementation_v1.py": ASKS_FOR_A_SECOND_TRY, "neg/neg_implementation_v1.py": ""}
     backend = read_files(sources, "replay")
     plan = new_plan(backend, ["relu", "neg"], ["f32"], huge=False)
-    result, other = referee_on("cpu").evaluate(backend, plan).results
+    result, other = referee.evaluate(backend, plan).results
     assert "second try" in result.log
     assert result.verdict == "verified", result.reason
     assert result.secret not in (None, plan.secret) and other.secret is None

@@ -56,6 +56,25 @@ def test_a_runaway_is_stopped(referee_on, monkeypatch, name):
     assert not result.passed and result.total > 10
 
 
+FILLS_THE_CACHE = """
+import os, pathlib, time
+pathlib.Path(os.environ["TRITON_CACHE_DIR"], "{op}").write_bytes(b"x" * ({megabytes} << 20))
+time.sleep(1.5)
+def {op}_kernel_impl(x): pass
+"""
+
+
+@pytest.mark.parametrize(("megabytes", "stopped"), [(20, [False] * 4), (60, [True] * 4)])
+def test_the_compile_caches_of_a_large_backend_do_not_add_up_to_the_limit(referee_on, monkeypatch, megabytes, stopped):
+    referee = referee_on("cpu")
+    monkeypatch.setattr(referee, "limits", LIMITS)
+    monkeypatch.setattr(referee, "most_alive", 2)
+    ops = "relu", "neg", "sigmoid", "tanh"
+    backend = read_files({f"{op}_kernel.py": FILLS_THE_CACHE.format(op=op, megabytes=megabytes) for op in ops}, "large")
+    results = referee.evaluate(backend, new_plan(backend, tracks=["f32"], timing=False)).results
+    assert ["more than 50 MB of files" in result.reason for result in results] == stopped
+
+
 def test_folders_nested_beyond_pythons_recursion_are_removed(referee_on, monkeypatch):
     referee = referee_on("cpu")
     before = set(referee.server.folder.iterdir())
