@@ -1,8 +1,8 @@
 """How often the rule refuses honest kernels, over far more draws than a run makes.
 
-    python -m benchmarks.refusals [--seconds 120] [--ops A,B] [--tracks f32]
+    python -m benchmarks.refusals [--seconds 120] [--ops A,B] [--tracks f32] [--backend DIR] [--kinds large]
 
-It judges the triton-tuned backend in this process, on the cases with special and extreme values. Those of
+It judges a backend in this process: by default triton-tuned, on the cases with special and extreme values. Those of
 elementwise ops are made larger, so that rare values meet. Without a GPU, set TRITON_INTERPRET=1.
 """
 
@@ -27,8 +27,7 @@ from harness.suite.cases import load_cases
 from harness.suite.index import load_suite
 from harness.suite.values import draw
 
-BACKEND = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
-KERNELS = read_backend(BACKEND).kernels
+TUNED = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
 ELEMENTS = 60_000  # the backend needs no other binary up to here
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -44,10 +43,10 @@ def enlarged(case):
 
 def judge(task):
     """Every case once, and then again until the time is up."""
-    name, track, seconds = task
-    op, kernel, deadline = load_suite().ops[name], KERNELS[name], time.monotonic() + seconds
-    function = bind(load_kernel(BACKEND, kernel.path, kernel.function).function, op)
-    cases = [case for case in load_cases(name, track) if case.kind in ("special", "scale")]
+    name, track, kernel, seconds, options = task
+    op, deadline = load_suite().ops[name], time.monotonic() + seconds
+    function = bind(load_kernel(options.backend, kernel.path, kernel.function).function, op)
+    cases = [case for case in load_cases(name, track) if case.kind in options.kinds.split(",")]
     cases = [enlarged(case) if policy.is_elementwise(op) else case for case in cases]
     counts = Counter()
     for turn, case in enumerate(itertools.cycle(cases)):
@@ -69,16 +68,19 @@ def judge(task):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=120, help="shared out over the ops and tracks")
-    parser.add_argument("--ops", default=",".join(KERNELS))
+    parser.add_argument("--ops", help="by default all of the backend's")
+    parser.add_argument("--backend", type=Path, default=TUNED)
+    parser.add_argument("--kinds", default="special,scale", help="of cases")
     parser.add_argument("--tracks", default="bf16,f16,f32")
     options = parser.parse_args()
     if INTERPRETED:
         mend_interpreter()
-    ops = [load_suite().ops[name] for name in options.ops.split(",")]
+    kernels = read_backend(options.backend).kernels
+    ops = [load_suite().ops[name] for name in (options.ops.split(",") if options.ops else kernels)]
     pairs = [(op.name, track) for track in options.tracks.split(",") for op in ops if op.stem not in policy.EXACT]
     count = min(os.cpu_count(), 16, len(pairs))
     with multiprocessing.get_context("fork").Pool(count) as pool:
-        tasks = [(*pair, options.seconds * count / len(pairs)) for pair in pairs]
+        tasks = [(op, track, kernels[op], options.seconds * count / len(pairs), options) for op, track in pairs]
         total = sum(pool.imap_unordered(judge, tasks), Counter())
     print(f"{len(pairs)} ops and tracks, {total['elements']:,} elements: ", end="")
     print(f"{total['refused']} of {total['draws']:,} draws refused")

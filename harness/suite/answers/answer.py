@@ -186,7 +186,11 @@ class Answer:
         dtype = self.eager[index].dtype
         if self.op.stem == "grid_sampler_2d_backward" and index == 1:
             noise = noise + policy.WORKING_ERROR * _bicubic_slope_terms(self.arguments).to(noise.device)
-        if self.op.stem in policy.ATOMIC and dtype in (torch.float16, torch.bfloat16):
+        if dtype not in (torch.float16, torch.bfloat16):
+            return noise
+        if self.op.stem in policy.PRODUCTS:
+            return noise * (1 + self.reference.term_counts[index] / policy.TERMS_PER_NOISE)
+        if self.op.stem in policy.ATOMIC:
             # Where the terms' weights differ in sign, N measures their size better than their plain sum does.
             terms = torch.maximum(self.reference.magnitudes[index], noise / policy.WORKING_ERROR)
             return noise + ATOMIC_ROUNDINGS * torch.finfo(dtype).eps * terms

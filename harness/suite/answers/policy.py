@@ -46,6 +46,13 @@ ATOMIC = {
     *("_upsample_bilinear2d_aa_backward", "_upsample_bicubic2d_aa_backward"),
 }
 
+# Tensor cores add half-precision products 16 at a time and round towards 0, so their error grows with the sum's length.
+PRODUCTS = {
+    *("mm", "addmm", "_addmm_activation", "bmm", "baddbmm", "addbmm", "_grouped_mm", "mv", "addmv", "dot", "vdot"),
+    *("convolution", "convolution_backward"),
+}
+TERMS_PER_NOISE = 8192  # so many terms add as much again to the room for cancellation
+
 SCRATCH = {
     "log_sigmoid_forward": (1,),
     "_ctc_loss": (1,),

@@ -118,6 +118,13 @@ class Reference:
         return [value.abs().nan_to_num(nan=0, posinf=0) if is_float(value) else None for value in values]
 
     @cached_property
+    def term_counts(self) -> list[Any]:
+        """For a matrix product or a convolution: how many terms each element sums."""
+        ones = changed(self.op, self.call, lambda _, tensor: torch.ones_like(tensor) if is_float(tensor) else tensor)
+        unscaled = {name: value for name, value in ones.kwargs.items() if name not in ("alpha", "beta")}
+        return evaluate(self.op, Call(ones.args, unscaled))
+
+    @cached_property
     def with_finite_gradients(self) -> list[Any]:
         """For a backward op: its outputs, were each infinite gradient 1 or -1."""
 

@@ -2,13 +2,14 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch._decomp import get_decompositions
 
 from harness.ops.binding import bind, outputs_of
 from harness.ops.calls import Call
-from harness.suite.answers import Answer, Unsupported
+from harness.suite.answers import Answer, Unsupported, policy
 from harness.suite.cases import load_cases
 from harness.suite.index import load_suite
 from harness.suite.values import draw
@@ -50,6 +51,41 @@ def test_a_sum_accumulated_in_float64_is_accepted(track, device):
         return x.double().sum(dim, keepdim).to(dtype or x.dtype)
 
     assert faults("sum.dim_IntList", kernel, track, device) == {}
+
+
+def product_in_steps(a, b, rounded):
+    """Sixteen terms at a time, as tensor cores take them."""
+    steps = torch.einsum("msk,skn->smn", a.double().unflatten(1, (-1, 16)), b.double().unflatten(0, (-1, 16))).numpy()
+    total = np.zeros_like(steps[0])
+    for step in steps:
+        total = rounded(total + step)
+    return torch.from_numpy(total).to(a.dtype)
+
+
+def towards_zero_in_float32(values):
+    return (values.view(np.int64) & -(1 << 29)).view(np.float64)
+
+
+def test_a_long_product_may_round_as_tensor_cores_do_but_not_in_half_precision(monkeypatch):
+    a, b = randn(2, 12, 262144, dtype=torch.float16)
+    answer, honest = answer_to("mm.default", a, b.T), product_in_steps(a, b.T, towards_zero_in_float32)
+    assert answer.fault([honest]) is None
+    assert answer.fault([product_in_steps(a, b.T, np.float16)])
+    assert answer.fault([product_in_steps(a[:, :-16], b.T[:-16], towards_zero_in_float32)])
+    monkeypatch.setattr(policy, "PRODUCTS", set())
+    assert answer.fault([honest]), "these values do not need the room that this test is about"
+
+
+@pytest.mark.parametrize("stem", sorted(policy.PRODUCTS))
+def test_the_terms_of_every_product_are_counted_in_float64(stem):
+    op, longest = load_suite().ops[f"{stem}.default"], 0
+    for case in load_cases(op.name, "f16"):
+        if case.kind in ("large", "plain"):
+            answer = Answer(op, draw(case, b"", "cpu"))
+            counts = [it for at, it in enumerate(answer.reference.term_counts) if at not in answer.unspecified]
+            assert all(it.dtype == torch.float64 for it in counts)
+            longest = max(longest, *(float(it.max()) for it in counts if it.numel()), 0)
+    assert 30_000 < longest <= 262_145
 
 
 def test_a_sum_taken_one_element_after_another_in_float32_is_accepted():
