@@ -9,6 +9,7 @@ import time
 from collections import Counter
 
 import psutil
+import pynvml
 
 from harness.backend.starter import example
 from harness.generate import Judge, Proposal
@@ -26,12 +27,12 @@ def kernels(judge: Judge, count: int, timing: bool) -> list[Proposal]:
 def memory(judge: Judge) -> str:
     """Between calls no runner is alive, so this is what the judge keeps."""
     own = psutil.Process()
-    text = f"{sum(one.memory_info().rss for one in (own, *own.children(recursive=True))) >> 20} MB"
+    processes = own, *own.children(recursive=True)
+    text = f"{sum(one.memory_info().rss for one in processes) >> 20} MB"
     if judge.device == "cuda":
-        import torch
-
-        free, total = torch.cuda.mem_get_info()
-        text += f", {(total - free) >> 20} MB of the GPU"
+        users = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+        pids = {one.pid for one in processes}
+        text += f", {sum(user.usedGpuMemory for user in users if user.pid in pids) >> 20} MB of the GPU"
     return f"{text}, {own.num_fds()} files"
 
 

@@ -1,6 +1,7 @@
 """Judges backends. Ops go in groups: baselines while no backend code is alive, checks side by side, timing alone."""
 
 import itertools
+import math
 import os
 import random
 import time
@@ -36,6 +37,7 @@ from harness.suite.index import load_suite
 
 RUNNER_MB = 1500  # of the host's memory, for a runner and its compiler
 CONTEXT_BYTES = 1 << 30  # what a waiting runner holds of the GPU
+LONE_TURNS = 8  # how many times as large a group is, if its kernels are only checked
 
 
 class Unpacked(NamedTuple):
@@ -139,12 +141,12 @@ class Referee:
         with precision.pinned():
             while waiting:
                 with self.machine.held(alone=any(unpacked.plan.timing for unpacked, _ in waiting)):
-                    size = self.group_size(len(waiting))
+                    size = self.group_size(waiting)
                     group, waiting = waiting[:size], waiting[size:]
                     yield from self.judge_group_with_second_tries(group)
 
     def judge_group_with_second_tries(self, group: list[Task]) -> Iterator[Finished]:
-        """A track that ran out of memory or met a fault of ours beside other ops is judged again alone."""
+        """A track that ran out of memory, met a fault of ours or lost its time in company is judged again alone."""
         put_off = []
         with closing(self.judge_group(group)) as finished:
             for unpacked, trial in finished:
@@ -157,20 +159,27 @@ class Referee:
             second = {it.track: it for _, trial in self.judge_group([(again, op)]) for it in trial.results()}
             yield unpacked, [second.get(result.track, result) for result in first]
 
-    def group_size(self, waiting: int) -> int:
-        most = self.most_alive
-        if self.policy.device_type == "cuda":
-            torch.cuda.empty_cache()
-            spare = torch.cuda.mem_get_info()[0] * (1 if self.bench else 0.45)
-            most = max(min(most, 2 * self.side_by_side, int(spare * 0.7) // CONTEXT_BYTES), 1)
-        return -(-waiting // -(-waiting // most))  # groups of one size, so that the last is not nearly empty
+    def room_for_runners(self) -> int:
+        if self.policy.device_type != "cuda":
+            return self.most_alive
+        torch.cuda.empty_cache()
+        spare = torch.cuda.mem_get_info()[0] * (1 if self.bench else 0.45)
+        return max(min(self.most_alive, 2 * self.side_by_side, int(spare * 0.7) // CONTEXT_BYTES), 1)
+
+    def group_size(self, waiting: list[Task]) -> int:
+        most = self.room_for_runners()
+        # Such a runner ends with its checks and shares no cache, so the next can start without waiting for the rest.
+        if all(len(plan.ops) == 1 and not (plan.timing or plan.huge) for (_, plan, _, _), _ in waiting):
+            most *= LONE_TURNS
+        groups = math.ceil(len(waiting) / most)
+        return math.ceil(len(waiting) / groups)  # of one size, so that the last is not nearly empty
 
     def judge_group(self, tasks: list[Task]) -> Generator[tuple[Unpacked, Trial], None, None]:
         """Each trial as it is finished. Its log lasts until the next is asked for."""
+        pool = ThreadPoolExecutor(min(self.side_by_side, self.room_for_runners()))
         # Triton's, for each backend. One that outlasted the group would take a large backend past the limit on files.
         caches = defaultdict[Path, Path](self.server.new_folder)
         trials = {self.new_trial(unpacked, op, caches[unpacked.source]): unpacked for unpacked, op in tasks}
-        pool = ThreadPoolExecutor(self.side_by_side)
         baselines: dict[object, Baselines] = {}
         try:
             for trial in trials:
@@ -181,7 +190,10 @@ class Referee:
             with self.phase("checks"):
                 # Runners start in turn, and the longest source is likely to compile for longest.
                 in_order = sorted(trials, key=lambda trial: -len(trial.runner.spec.source))
-                for checked in as_completed(pool.submit(trial.check, answers) for trial in in_order):
+                checks = [pool.submit(trial.check, answers) for trial in in_order]
+                if self.bench:  # while the runners start
+                    self.bench.warm_up()
+                for checked in as_completed(checks):
                     if (trial := checked.result()).needs_device_alone():
                         waiting.append(trial)
                     else:

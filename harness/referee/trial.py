@@ -20,6 +20,7 @@ from harness.referee.policy import Policy
 from harness.referee.timing.baseline import Baselines, take_baselines
 from harness.referee.timing.bench import Bench
 from harness.referee.timing.measure import measure_shape
+from harness.referee.timing.noise import EAGER_SLOWED
 from harness.referee.timing.shape import Shape
 from harness.referee.verdict import Observation, deserves_second_try, our_fault, verdict
 from harness.results import UNJUDGED, CaseResult, OpResult, Plan, Timing, Track
@@ -38,6 +39,11 @@ class TrackFindings:
     notes: list[str] = field(default_factory=list)
     neighbour: Timing | None = None
     huge: HugeFact = field(default=HugeFact(None))
+
+    def lost_only_its_time(self) -> bool:
+        """To eager's baseline, which can be taken again only once the backend's runners are gone."""
+        times = [*self.timings, self.neighbour]
+        return not self.observations and any(timing and timing.withheld == EAGER_SLOWED for timing in times)
 
 
 def may_be_timed(spec: KernelSpec, plan: Plan, policy: Policy) -> bool:
@@ -63,7 +69,11 @@ class Trial:
             self.tracks[track].observations.append(our_fault(error))
 
     def tracks_to_try_again(self) -> list[Track]:
-        return [track for track, found in self.tracks.items() if deserves_second_try(found.observations)]
+        return [
+            track
+            for track, found in self.tracks.items()
+            if deserves_second_try(found.observations) or found.lost_only_its_time()
+        ]
 
     def take_baselines(self, bench: Bench, taken: dict[object, Baselines]) -> None:
         """`taken` holds those of the group so far, since many kernels for one op with one plan need the same."""

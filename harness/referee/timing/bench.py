@@ -27,7 +27,9 @@ class Bench:
         self.eager_arena, self.kernel_arena = (ARENAS[policy.device_type](self.half) for _ in range(2))
         self.space = Workspace(folder=server.new_folder(), limits=Limits())
         self.running: RunnerProcess | None = None
-        if self.device.type == "cuda":  # now, while the fork server is still starting
+
+    def warm_up(self) -> None:
+        if self.device.type == "cuda":
             closeness.warm_up(self.device)
 
     @property

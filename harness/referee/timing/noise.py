@@ -8,6 +8,7 @@ from harness.results import Timing
 
 LEAST_OF_FLOOR = 0.8
 WIDEST_ERROR = 0.2  # of a log speedup: its interval would reach a factor of 1.5 each way
+EAGER_SLOWED = "eager was slower than before the backend was loaded: something else was using the device"
 
 
 def needs_another_round(timing: Timing, policy: Policy, ranks: bool = True) -> bool:
@@ -31,7 +32,7 @@ def disturbance(timing: Timing, policy: Policy) -> str | None:
     limit = policy.disturbed_share * (timing.eager_before_us - timing.idle_before_us)
     pairs = (timing.eager_rounds_us, timing.eager_before_us), (timing.idle_rounds_us, timing.idle_before_us)
     if any(scores.typical(rounds, policy.device_type) - before > limit for rounds, before in pairs):
-        return "eager was slower than before the backend was loaded: something else was using the device"
+        return EAGER_SLOWED
     if policy.graphs and any(statistics.median(rounds) - scores.typical(rounds) > limit for rounds, _ in pairs):
         return "eager's own rounds were unsteady: something else was using the device"
     if held_down := [reason for reason in timing.throttled if reason != "power cap"]:

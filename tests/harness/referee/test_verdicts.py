@@ -1,11 +1,15 @@
 """Verdicts that are neither right nor wrong, and what a failure tells its author."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 
 from harness import scores
 from harness.backend import read_backend, read_files
 from harness.referee import new_plan, trial
 from harness.referee.checking import track
+from harness.referee.referee import Unpacked
 from harness.referee.timing import rounds
 from harness.results import FAILING
 from harness.runner.blame import asks_for_gpu
@@ -147,6 +151,39 @@ def test_a_fault_of_ours_beside_other_ops_is_tried_again_alone(referee_on, monke
     results = referee_on("cpu").evaluate(backend, new_plan(backend, ["relu", "neg"], ["f32"])).results
     assert not faults
     assert [bool(scores.speedup(result, "cpu")) for result in results] == [True, True]
+
+
+@pytest.mark.parametrize(("odd_baselines", "timed"), [(1, True), (2, False)])
+def test_a_time_lost_to_a_baseline_is_taken_again_alone(
+    referee_on, monkeypatch, steady_clock, odd_baselines, timed
+):
+    """For a moment after heavy work, an H100 ran an op up to 6% faster than it did later."""
+    referee, real, taken = referee_on("cpu"), trial.take_baselines, []
+
+    def fast_at_first(bench, plan, op, track):
+        found = real(bench, plan, op, track)
+        taken.append(op.name)
+        if op.name != "relu.default" or taken.count(op.name) > odd_baselines:
+            return found
+        return found._replace(shapes=[replace(it, before_us=(it.before_us[0] / 2, 100)) for it in found.shapes])
+
+    monkeypatch.setattr(trial, "take_baselines", fast_at_first)
+    monkeypatch.setattr(referee.ready_bench(), "policy", replace(referee.policy, withholds_disturbed=True))
+    backend = read_backend("fixtures/backends/numpy")
+    relu, neg = referee.evaluate(backend, new_plan(backend, ["relu", "neg"], ["f32"], huge=False)).results
+    assert relu.verified and relu.secret and bool(scores.speedup(relu, "cpu")) == timed
+    assert scores.speedup(neg, "cpu") and taken == ["relu.default", "neg.default", "relu.default"]
+
+
+def test_lone_kernels_that_are_only_checked_make_larger_groups(referee_on):
+    referee, backend = referee_on("cpu"), read_files({"relu_kernel.py": RELU}, "lone")
+
+    def size(**fields):
+        unpacked = Unpacked(backend, new_plan(backend, **fields), referee.limits, Path())
+        return referee.group_size([(unpacked, "relu.default")] * 8 * referee.most_alive)
+
+    assert size(timing=False, huge=False) == 8 * referee.most_alive
+    assert size(timing=False) == size(huge=False) == referee.most_alive
 
 
 ASKS_FOR_A_SECOND_TRY = """
