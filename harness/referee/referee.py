@@ -28,7 +28,7 @@ from harness.referee.policy import POLICIES
 from harness.referee.timing.baseline import Baselines
 from harness.referee.timing.bench import Bench
 from harness.referee.trial import Trial, may_be_timed
-from harness.results import DeviceType, Environment, OpResult, Plan, Run
+from harness.results import DeviceType, Environment, OpResult, Plan, Run, Track
 from harness.sandbox.client import ForkServer
 from harness.sandbox.folders import remove_folder
 from harness.sandbox.limits import Limits
@@ -198,15 +198,7 @@ class Referee:
                         waiting.append(trial)
                     else:
                         yield trials[trial], trial
-            for trial in waiting:
-                if trial.shapes_to_time():
-                    with self.phase("timing"):
-                        trial.time(self.ready_bench())
-                with self.phase("huge"):
-                    trial.try_huge(self.bench.kernel_arena.memory if self.bench else None)
-                    trial.runner.pause()
-                if len(caches) > 1 and self.bench:  # the next backend may have the same secret, and so the same answers
-                    self.bench.kernel_arena.wipe()
+            for trial in self.take_turns_on_device(waiting, several_backends=len(caches) > 1):
                 yield trials[trial], trial
         finally:
             for trial in trials:  # a GPU context is slow to end, so they all end together
@@ -217,6 +209,32 @@ class Referee:
                 remove_folder(trial.runner.space.folder)
             for cache in caches.values():
                 remove_folder(cache)
+
+    def take_turns_on_device(self, waiting: list[Trial], several_backends: bool) -> Iterator[Trial]:
+        """Times each and tries it on huge tensors. Those that lack memory for that try again when the rest are gone."""
+
+        def try_huge(trial: Trial, tracks: list[Track]) -> None:
+            with self.phase("huge"):
+                trial.try_huge(tracks, self.bench.kernel_arena.memory if self.bench else None)
+            if several_backends and self.bench:  # the next may have the same secret, and so the same answers
+                self.bench.kernel_arena.wipe()
+
+        put_off = []
+        for trial in waiting:
+            if trial.shapes_to_time():
+                with self.phase("timing"):
+                    trial.time(self.ready_bench())
+            try_huge(trial, trial.tracks_for_huge())
+            if len(waiting) > 1 and trial.tracks_that_lacked_memory_for_huge():
+                put_off.append(trial)
+            else:
+                yield trial
+        for trial in put_off:
+            for other in waiting:
+                if other is not trial:
+                    other.runner.stop()
+            try_huge(trial, trial.tracks_that_lacked_memory_for_huge())
+            yield trial
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -141,15 +141,19 @@ class Trial:
     def needs_device_alone(self) -> bool:
         return bool(self.shapes_to_time() or self.tracks_for_huge())
 
-    def try_huge(self, spare: torch.Tensor | None) -> None:
+    def tracks_that_lacked_memory_for_huge(self) -> list[Track]:
+        return [track for track, found in self.tracks.items() if found.huge.out_of_memory]
+
+    def try_huge(self, tracks: list[Track], spare: torch.Tensor | None) -> None:
         """This comes last, since it may crash the runner."""
         self.runner.resume()
-        for track in self.tracks_for_huge():
+        for track in tracks:
             found = self.tracks[track]
             try:
                 found.huge = try_huge(self.runner, found.plan, track, self.device, spare)
             except Exception as error:  # a fault of ours here must not cost the kernel its verdict
                 found.huge = HugeFact(None, clip(f"a fault of ours: {error!r}", 600))
+        self.runner.pause()
 
     def results(self) -> list[OpResult]:
         log = self.runner.log()

@@ -32,6 +32,7 @@ LOOSE_TOLERANCE = 0.05
 class HugeFact(NamedTuple):
     right: bool | None  # None where it could not be tried
     reason: str = ""
+    out_of_memory: bool = False  # that is why, and other runners may have held the memory
 
 
 def try_huge(
@@ -47,13 +48,13 @@ def try_huge(
         except Unsupported as refusal:
             found = HugeFact(None, str(refusal))
         except torch.OutOfMemoryError:
-            found = HugeFact(None, "the device has too little memory")
+            found = HugeFact(None, "the device has too little memory", out_of_memory=True)
         except (Hung, CannotGoOn) as stop:
             found = HugeFact(None, f"the runner {stop}")
         except Died as died:
             found = HugeFact(False, f"the runner {died}")
         if not found.right:
-            fact = HugeFact(found.right, clip(f"({case.big.describe()}): {found.reason}", 600))
+            fact = found._replace(reason=clip(f"({case.big.describe()}): {found.reason}", 600))
         if found.right is False:
             break
     return fact
@@ -79,7 +80,7 @@ def try_case(
     most_bytes = 4 * sum(output.nbytes for output in answer.eager if output is not None) + SPARE_BYTES
     reply, sent = runner.ask(request, Called, data, most_bytes)
     if reply.raised and reply.cause in ("out_of_memory", "too_slow", "needs_gpu"):
-        return HugeFact(None, reply.raised.message)
+        return HugeFact(None, reply.raised.message, reply.cause == "out_of_memory")
     if reply.fallback:
         return HugeFact(False, reply.fallback)
     if expected is not None and len(reply.outputs) == 1:

@@ -189,7 +189,8 @@ class Answer:
         if dtype not in (torch.float16, torch.bfloat16):
             return noise
         if self.op.stem in policy.PRODUCTS:
-            return noise * (1 + self.reference.term_counts[index] / policy.TERMS_PER_NOISE)
+            counts: torch.Tensor = self.reference.term_counts[index]
+            return noise * (1 + counts / policy.TERMS_PER_NOISE)
         if self.op.stem in policy.ATOMIC:
             # Where the terms' weights differ in sign, N measures their size better than their plain sum does.
             terms = torch.maximum(self.reference.magnitudes[index], noise / policy.WORKING_ERROR)

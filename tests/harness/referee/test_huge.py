@@ -3,9 +3,10 @@
 import pytest
 import torch
 
-from harness.backend import read_files
+from harness.backend import read_backend, read_files
 from harness.ops.huge import fill_by_repeating, last_blocks
 from harness.referee import new_plan
+from harness.referee.checking import huge
 
 GATHERING_RELU = """
 import numpy as np, torch
@@ -51,6 +52,26 @@ def test_offsets_from_strides_must_have_64_bits(referee_on, offset, right):
 def test_a_gpu_also_tries_dense_tensors_and_a_crash_there_costs_no_verdict(referee_on, offset, right):
     results = judged(referee_on("cuda"), FLAT_RELU.replace("OFFSET", offset), ["bf16", "f16"])
     assert [(result.verdict, result.huge) for result in results] == [("verified", right)] * 2, results[0].huge_reason
+
+
+@pytest.mark.parametrize(("shortages", "right"), [(1, True), (2, None)])
+def test_a_huge_call_that_lacked_memory_is_made_again_once_the_other_runners_are_gone(
+    referee_on, monkeypatch, shortages, right
+):
+    real, runners, others_alive = huge.try_case, {}, []
+
+    def short_at_first(runner, *arguments):
+        runners[runner.op.stem] = runner
+        if runner.op.stem == "relu" and len(others_alive) < 2:
+            others_alive.append("neg" not in runners or bool(runners["neg"].running.pid))
+            if len(others_alive) <= shortages:
+                raise torch.OutOfMemoryError
+        return real(runner, *arguments)
+
+    monkeypatch.setattr(huge, "try_case", short_at_first)
+    backend = read_backend("fixtures/backends/numpy")
+    relu, neg = referee_on("cpu").evaluate(backend, new_plan(backend, ["relu", "neg"], ["f32"], timing=False)).results
+    assert (relu.huge, neg.huge, others_alive) == (right, True, [True, False])
 
 
 def test_it_is_unknown_where_it_was_not_tried(referee_on):

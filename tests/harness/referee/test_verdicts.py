@@ -154,9 +154,7 @@ def test_a_fault_of_ours_beside_other_ops_is_tried_again_alone(referee_on, monke
 
 
 @pytest.mark.parametrize(("odd_baselines", "timed"), [(1, True), (2, False)])
-def test_a_time_lost_to_a_baseline_is_taken_again_alone(
-    referee_on, monkeypatch, steady_clock, odd_baselines, timed
-):
+def test_a_time_lost_to_a_baseline_is_taken_again_alone(referee_on, monkeypatch, steady_clock, odd_baselines, timed):
     """For a moment after heavy work, an H100 ran an op up to 6% faster than it did later."""
     referee, real, taken = referee_on("cpu"), trial.take_baselines, []
 
