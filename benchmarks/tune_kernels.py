@@ -1,9 +1,10 @@
 """Times launch settings of the triton-tuned backend beside eager, on the suite's timed shapes. Needs a GPU.
 
-    python -m benchmarks.tune_kernels [--seconds 120] [--only OP,OP] [GROUP ... | survey | neighbours]
+    python -m benchmarks.tune_kernels [--seconds 120] [--only OP,OP] [--compile] [GROUP ... | survey | neighbours]
 
 A group tries other settings on a few shapes, beside the present ones. `survey` times the present settings on every
 timed shape, and `neighbours` on a ragged shape near each. `mm:1` is that op's second shape, and `mm:1~` its neighbour.
+With `--compile`, torch.compile is timed beside eager.
 
 Settings are compiled side by side and timed one at a time, as CUDA graphs in the process itself. The figures are
 for choosing between settings; published ones come from the referee.
@@ -19,6 +20,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +29,7 @@ import torch
 
 from benchmarks.compile_kernels import ragged
 from harness.backend import read_backend
+from harness.backend.reference import reference_backend
 from harness.ops import precision
 from harness.ops.binding import bind, outputs_of
 from harness.ops.calls import Call, overload
@@ -58,6 +61,7 @@ class Shape(NamedTuple):
 class Trial(NamedTuple):
     shape: Shape
     settings: dict[str, Any]  # by module.CONSTANT; the others stay as they are
+    beside_compile: bool = False
 
 
 class Outcome(NamedTuple):
@@ -88,60 +92,44 @@ def by_head(shapes: str, name: str, size: int, *choices: tuple[Any, ...]) -> Ite
 
 
 HALF = "persistent.HALF_TILES"
-WIDE = {
-    cols: (128, cols, 64, 8, stages, 1) for cols, stages in {144: 6, 160: 5, 192: 5, 256: 4, 288: 4, 384: 3}.items()
-}
 PAIRED = (128, 128, 64, 4, 3, 2)  # two on an SM, so that one multiplies while the other stores
 # fmt: off
 GROUPS: dict[str, list[Trial]] = {
     "products": [
-        *tiles("mm:1", HALF, WIDE[144], WIDE[160], WIDE[192], WIDE[384]),
-        *tiles("mm:2", HALF, WIDE[192], WIDE[384], PAIRED),
-        *tiles("addmm:1", HALF, WIDE[192], WIDE[256], PAIRED),
-        *tiles("mm:3 mm:4 addmm:1~", HALF, WIDE[384], PAIRED),
-        *tiles("bmm:0 baddbmm:0", HALF, PAIRED),
-        *tiles("bmm:2", HALF, (64, 256, 64, 4, 4, 1), (64, 128, 64, 4, 4, 2)),
-        *grid("bmm:2~", "gemm.REUSED", 0),
-        *grid("_grouped_mm:0 _grouped_mm:1 _grouped_mm:2", "grouping.HALF_TILE",
-              (128, 128, 64, 4, 3, 2), (128, 256, 64, 8, 4, 1), (64, 128, 64, 4, 4, 2)),
-        *tiles("_scaled_mm:0 _scaled_mm:1", "gemm.FP8_TILES", (128, 128, 128, 4, 3, 2), track="fp8"),
+        *grid("addmm:1 mm:2 mm:3 addmm:0 addmm:1~", "tiling.LAUNCHING", 1e6, 1e9),
+        *tiles("mm:1", HALF, (128, 256, 64, 8, 4, 1), (128, 288, 64, 8, 4, 1), PAIRED),
+        *tiles("addmm:0 addmm:1", HALF, (128, 256, 64, 8, 3, 1), (256, 128, 64, 8, 4, 1), (128, 128, 64, 4, 5, 1)),
         *tiles("_scaled_mm:2", "gemm.PROMOTED_TILES",
-               (128, 128, 128, 8, 5, 1), (64, 128, 128, 4, 4, 2), (64, 256, 128, 4, 2, 2), track="fp8"),
+               (64, 128, 256, 4, 2, 2), (128, 128, 256, 8, 3, 1), (64, 128, 128, 4, 3, 2), track="fp8"),
     ],
     "convolutions": [
-        *tiles("convolution:0 convolution:1 convolution_backward:0 convolution_backward:2", HALF, WIDE[256], PAIRED),
-        *grid("convolution:0 convolution:1", "conv_shifted.COPY_TILE", (64, 64, 4), (64, 256, 8)),
-        *grid("convolution:3 convolution_backward:3", "conv_depthwise.WIDEST_STRIP conv_depthwise.LANES",
-              (8, 2), (4, 4), (14, 1)),
-        *grid("convolution_backward:3", "conv_depthwise.THREADS", 768, 896, 3072),
+        *tiles("convolution:0 convolution:2 convolution_backward:0", HALF, (128, 256, 64, 8, 4, 1), PAIRED),
+        *grid("convolution_backward:3", "conv_depthwise.THREADS", 3072, 6144),
     ],
     "attention": [
-        *by_head("attention:1", "FORWARD_TILES", 128, (128, 128, 8, 3), (128, 64, 8, 4, None, True), (128, 64, 4, 2)),
-        *by_head("attention:2", "FORWARD_TILES", 64,
-                 (128, 64, 8, 4, 128, True), (128, 64, 4, 3), (64, 64, 4, 3, None, True), (64, 128, 4, 2)),
-        *by_head("attention:3", "BIASED_TILES", 64, (128, 64, 4, 3), (64, 64, 4, 3)),
-        *by_head("attention:0", "SHORT_TILES", 64, (64, 128, 4, 2)),
-        *by_head("attention:4", "SHORT_TILES", 128, (64, 128, 4, 3)),
-        *by_head("attention_backward:0 attention_backward:3", "BACKWARD_TILES", 64,
-                 (128, 32, 4, 4), (128, 64, 8, 3), (128, 128, 8, 3), (64, 128, 4, 2)),
-        *by_head("attention_backward:2", "BACKWARD_TILES", 128, (128, 64, 8, 4), (64, 64, 4, 2)),
-        *by_head("attention_backward:4", "BIASED_BACKWARD_TILES", 64, (64, 32, 4, 4, 168)),
-        *grid("attention:2 attention_backward:3", "attending.BAND_PROGRAMS", 1, 8),
+        *by_head("attention:1", "FORWARD_TILES", 128,
+                 (128, 128, 8, 3, None, True), (64, 64, 4, 3, None, True), (64, 64, 4, 2, 168), (64, 128, 4, 1)),
+        *by_head("attention:2", "FORWARD_TILES", 64, (64, 64, 4, 2, 128, True), (64, 64, 4, 3), (64, 64, 4, 4, 128)),
+    ],
+    "rows": [
+        *grid("_softmax:2 _softmax:1 native_layer_norm:0 native_layer_norm:2",
+              "rowwise.THREAD_ELEMENTS rowwise.WARPS", (32, 1), (16, 2), (8, 4), (32, 4)),
+        *grid("native_layer_norm:1", "rowwise.TRANSPOSED_ROWS rowwise.TRANSPOSED_WARPS", (16, 4), (32, 8), (32, 16)),
+        *grid("_softmax:0 _log_softmax:3", "rowwise.LONG_BLOCK rowwise.LONG_WARPS", (4096, 8), (4096, 16), (16384, 32)),
+    ],
+    "reductions": [
+        *grid("max.dim:0 max.dim:1 mean.dim:0 mean.dim:1 sum.dim_IntList:2", "reduction.ROW_THREADS", 16, 8),
+        *grid("sum.dim_IntList:0 sum.dim_IntList:1 linalg_vector_norm:1", "reduction.COLUMNS", 64, 256, 512),
+        *grid("sum.dim_IntList:1 linalg_vector_norm:0 native_group_norm:0 native_group_norm_backward:0",
+              "reduction.WARPS reduction.TILE", (4, 2048), (4, 4096), (2, 1024)),
+        *grid("sum.dim_IntList:0 native_batch_norm:1 native_group_norm_backward:1", "reduction.PROGRAMS", 4, 6),
     ],
     "gathers": [
-        *grid("upsample_bilinear2d:1 avg_pool2d:0 avg_pool2d:1 max_pool2d_with_indices_backward:0 im2col:0",
-              "pointwise.LAYERS", 1, 16),
-        *grid("grid_sampler_2d:0 reflection_pad1d:0 scatter_add:1", "pointwise.LAYERS", 1, 4),
-        *grid("index_put:0 index_put:1 embedding_dense_backward:0", "row_sums.TILE", 2048),
-        *grid("sum:0 sum.dim_IntList:2 native_batch_norm:1 argmax:0",
-              "reduction.WARPS reduction.TILE reduction.PROGRAMS", (4, 2048, 8), (8, 8192, 2)),
-        *grid("binary_cross_entropy_with_logits:0 native_batch_norm_backward:1 sum:0", "reduction.PROGRAMS", 3, 6, 12),
-        *grid("nansum:0 argmax:0 max.dim:0 mean.dim:0~ mean.dim:1~ sum:0~", "reduction.SHORTEST_RAGGED", 1 << 40),
-    ],
-    "training": [
-        *grid("_fused_adamw_:0 _foreach_sqrt:0 _foreach_addcdiv.ScalarList:0", "foreach.WARPS", 8),
-        *grid("_fused_rms_norm_backward:0 _fused_rms_norm_backward:1 native_layer_norm_backward:1~",
-              "row_norms.THREAD_ELEMENTS row_norms.WARPS_ON_SM", (8, 32), (16, 8)),
+        *grid("grid_sampler_2d:1 grid_sampler_2d:2 scatter_add:0 index_add:0 col2im:0 upsample_bilinear2d:0",
+              "pointwise.LAYERS", 1, 4),
+        *grid("stack:0 slice_backward:2 where.self:1 gather:1 gather:2", "pointwise.THREAD_BYTES", 8, 16, 64),
+        *grid("slice_backward:2", "pointwise.TILE", 2048, 8192),
+        *grid("upsample_bilinear2d:0 upsample_bilinear2d:1", "pointwise.WARPS", 2, 8),
     ],
 }
 # fmt: on
@@ -179,6 +167,14 @@ def configure(trial: Trial, defaults: dict[str, Any]) -> Callable[..., Any]:
             elif hasattr(value, "cache_clear"):
                 value.cache_clear()
     return bind(kernel.function, load_suite().ops[op])
+
+
+@cache
+def compiled_op(op: str) -> Callable[..., Any]:
+    """As the board's reference has it."""
+    backend, scope = reference_backend([op]), dict[str, Any]()
+    exec(backend.files[backend.kernels[op].path], scope)
+    return scope[backend.kernels[op].function]
 
 
 def microseconds(function: Callable[..., Any], calls: list[Call]) -> float:
@@ -224,6 +220,9 @@ def measure(trial: Trial, kernel: Callable[..., Any], error: float, moved: int) 
     if not trial.settings:
         eager = microseconds(overload(case.op), calls)
         text += f", eager {eager:.1f} us, {eager / ours:.3f}x"
+    if trial.beside_compile:
+        theirs = microseconds(compiled_op(case.op), calls)
+        text += f", torch.compile {theirs:.1f} us, {theirs / ours:.3f}x"
     return Outcome(ours, text)
 
 
@@ -238,6 +237,9 @@ def work(trials: dict[int, Trial], deadline: float, compiled: Any, alone: Any, o
             if number in compared:
                 outcomes.put((number, measure(trial, kernel, *compared[number])))
             else:
+                if trial.beside_compile:
+                    call = draw(trial.shape.case(), b"tuning", "cuda")
+                    compiled_op(trial.shape.op)(*call.args, **call.kwargs)
                 compared[number] = compare(trial.shape.case(), kernel)
             torch.cuda.empty_cache()
         except Exception as error:  # such as a tile that does not fit in shared memory
@@ -284,13 +286,15 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", default=list(GROUPS), help=f"of {', '.join(GROUPS)}; default: all these")
     parser.add_argument("--seconds", type=float, default=120, help="the limit; 60%% of it may go on compiling")
     parser.add_argument("--only", type=lambda ops: set(map(full_name, ops.split(","))), metavar="OP,OP")
+    parser.add_argument("--compile", action="store_true", help="time torch.compile too")
     options = parser.parse_args()
     if unknown := set(options.groups) - {*GROUPS, "survey", "neighbours"}:
         parser.error(f"no such group: {', '.join(unknown)}")
     trials = [trial for trial in trials_of(options.groups) if not options.only or trial.shape.op in options.only]
+    trials = [trial._replace(beside_compile=options.compile and not trial.settings) for trial in trials]
     print(*report(trials, run(trials, options.seconds)), sep="\n")
 
 
 if __name__ == "__main__":
-    with precision.pinned():
+    with precision.pinned(), torch.no_grad():
         main()
