@@ -39,7 +39,7 @@ def precompile(calls: Callable[[], object], seconds: float) -> None:
             with triton.AsyncCompileMode(pool, ignore_errors=True):
                 calls()
             # Triton 3.6 also builds a C launcher for each signature, which takes as long as a small kernel does.
-            compiled = [kernel.kernel for kernel in kernels if getattr(kernel, "kernel", None)]
+            compiled = [it.kernel for it in kernels if isinstance(it, triton.FutureKernel) and it.kernel]
             for kernel in {str(kernel.src.signature.values()): kernel for kernel in compiled}.values():
                 pool.submit(driver.launcher_cls, kernel.src, kernel.metadata)
 

@@ -72,6 +72,27 @@ def test_cases_find_their_kernels_compiled_although_an_earlier_call_raised():
     """) == ["2", "0"]
 
 
+def test_new_kernels_get_their_launchers_also_beside_one_that_has_run(tmp_path):
+    assert printed_by(f"""
+        import triton
+        from harness.ops.loading import load_kernel
+
+        RUN = triton.JITFunction.run
+
+        def build(source, _):
+            Path({str(tmp_path)!r}, next(iter(source.signature.values()))).touch()
+
+        with pretend_h100():
+            folder = Path("fixtures/backends/triton-plain").resolve()
+            mm = load_kernel(folder, "mm/mm_implementation_v1.py", "mm_kernel_impl").function
+            a, b = (torch.empty(64, 64, dtype=dtype, device="meta") for dtype in (torch.float16, torch.bfloat16))
+            mm(a, a)
+            triton.JITFunction.run, triton.runtime.driver.active.launcher_cls = RUN, build
+            precompile(lambda: (mm(a, a), mm(b, b)), 300)
+        print(*(path.name for path in Path({str(tmp_path)!r}).iterdir()))
+    """) == ["*bf16"]
+
+
 def test_meta_tensors_need_no_slow_imports():
     assert printed_by("""
         import sys
