@@ -112,24 +112,19 @@ GROUPS: dict[str, list[Trial]] = {
         *by_head("attention:2", "FORWARD_TILES", 64, (64, 64, 4, 2, 128, True), (64, 64, 4, 3), (64, 64, 4, 4, 128)),
     ],
     "rows": [
-        *grid("_softmax:2 _softmax:1 native_layer_norm:0 native_layer_norm:2",
-              "rowwise.THREAD_ELEMENTS rowwise.WARPS", (32, 1), (16, 2), (8, 4), (32, 4)),
-        *grid("native_layer_norm:1", "rowwise.TRANSPOSED_ROWS rowwise.TRANSPOSED_WARPS", (16, 4), (32, 8), (32, 16)),
-        *grid("_softmax:0 _log_softmax:3", "rowwise.LONG_BLOCK rowwise.LONG_WARPS", (4096, 8), (4096, 16), (16384, 32)),
+        *grid("_softmax:2 native_layer_norm:0~", "rowwise.THREAD_ELEMENTS rowwise.RAGGED_WARPS", (32, 1), (8, 2)),
+        *grid("native_layer_norm:1", "rowwise.TRANSPOSED_ROWS", 8),
     ],
     "reductions": [
-        *grid("max.dim:0 max.dim:1 mean.dim:0 mean.dim:1 sum.dim_IntList:2", "reduction.ROW_THREADS", 16, 8),
-        *grid("sum.dim_IntList:0 sum.dim_IntList:1 linalg_vector_norm:1", "reduction.COLUMNS", 64, 256, 512),
-        *grid("sum.dim_IntList:1 linalg_vector_norm:0 native_group_norm:0 native_group_norm_backward:0",
-              "reduction.WARPS reduction.TILE", (4, 2048), (4, 4096), (2, 1024)),
-        *grid("sum.dim_IntList:0 native_batch_norm:1 native_group_norm_backward:1", "reduction.PROGRAMS", 4, 6),
+        *grid("linalg_vector_norm:0 linalg_vector_norm:2 mean.dim:0 max.dim:0", "reduction.RAGGED_ROW_THREADS", 4, 16),
+        *grid("sum.dim_IntList:1", "reduction.SHALLOW_TILE reduction.SHALLOW_WARPS", ((128, 4), 1)),
+        *grid("sum.dim_IntList:0 linalg_vector_norm:1", "reduction.COLUMNS", 128),
     ],
     "gathers": [
-        *grid("grid_sampler_2d:1 grid_sampler_2d:2 scatter_add:0 index_add:0 col2im:0 upsample_bilinear2d:0",
-              "pointwise.LAYERS", 1, 4),
-        *grid("stack:0 slice_backward:2 where.self:1 gather:1 gather:2", "pointwise.THREAD_BYTES", 8, 16, 64),
-        *grid("slice_backward:2", "pointwise.TILE", 2048, 8192),
-        *grid("upsample_bilinear2d:0 upsample_bilinear2d:1", "pointwise.WARPS", 2, 8),
+        *grid("reflection_pad1d_backward:0 reflection_pad1d_backward:1", "pointwise.LAYERS", 1, 4, 16),
+        *grid("reflection_pad1d:0 constant_pad_nd:1 sub.Tensor:1 im2col:0 col2im:0 where.self:2 scatter_add:0 gather:0",
+              "pointwise.THREAD_BYTES", 8, 16),
+        *grid("clone:1 add.Tensor:2 slice_backward:2 lt.Tensor:0", "pointwise.TILE", 2048),
     ],
 }
 # fmt: on
