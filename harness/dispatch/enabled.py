@@ -3,8 +3,10 @@
 import atexit
 import gc
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
@@ -13,7 +15,7 @@ from typing import Self, get_args
 import torch
 
 from harness.backend import Backend, Kernel
-from harness.compat import router
+from harness.compat import router, triton_hooks
 from harness.compat.compiling import CompileWatch
 from harness.compat.router import NativeRouter
 from harness.dispatch import pytorch
@@ -55,7 +57,9 @@ def enable(
     """
     names = ops.split(",") if isinstance(ops, str) else ops
     wanted = None if names is None else set(load_suite().select(names))
-    with _collector_paused():
+    with _collector_paused(), ThreadPoolExecutor(1) as beside:
+        if "triton" in sys.modules:  # before its first launch, it hashes its own large library
+            beside.submit(triton_hooks.warm_up)
         name, (first, *others) = read_sources(path, wanted, keys, _devices_here(device))
     enabled = Enabled(first.backend, first.evidence, _device_type(device, first.evidence), first.wanted, force, others)
     enabled.name = name
