@@ -5,10 +5,11 @@ import importlib.metadata
 import os
 import platform
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -150,7 +151,12 @@ class Gpu(Machine):
         except FileNotFoundError:
             lock = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_CLOEXEC, 0o644)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+            mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+            try:
+                fcntl.flock(lock, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                say_once("Waiting for another opboard process, which is using this GPU.")
+                fcntl.flock(lock, mode)
             yield
         finally:
             os.close(lock)
@@ -163,6 +169,11 @@ class Gpu(Machine):
             took = fastest_s(matrix.mm, self.device, 3 if track == "f32" else 20, matrix)
             peaks[f"{track}_flops_per_s"] = 2 * 4096**3 / took
         return peaks
+
+
+@cache
+def say_once(words: str) -> None:
+    print(words, file=sys.stderr)
 
 
 def fastest_s(function: Callable[..., Any], device: torch.device, repeats: int, *arguments: Any) -> float:

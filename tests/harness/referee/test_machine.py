@@ -1,12 +1,15 @@
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from harness.compat import cuda_driver
 from harness.errors import HarnessError, InputError
-from harness.referee.machine import Gpu
+from harness.referee.machine import Gpu, say_once
 from harness.referee.timing import arena
 
 
@@ -39,3 +42,23 @@ def test_the_arenas_leave_room_on_any_card(monkeypatch, free_gb):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free_gb << 30, free_gb << 30))
     half = arena.half_size(torch.device("cuda"))
     assert 800 << 20 < half <= 0.6 * (free_gb << 30) / 5
+
+
+def test_a_referee_that_must_wait_for_a_gpu_says_so(capsys):
+    card = Gpu.__new__(Gpu)
+    card.properties, order = SimpleNamespace(uuid="test"), []
+    say_once.cache_clear()
+
+    def time_alone():
+        with card.held(alone=True):
+            order.append("timed")
+
+    with ThreadPoolExecutor(1) as pool:
+        with card.held(alone=False), card.held(alone=False):
+            assert capsys.readouterr().err == ""
+            waiting = pool.submit(time_alone)
+            while not (say_once.cache_info().currsize or waiting.done()):
+                time.sleep(0.01)
+            order.append("checked")
+        waiting.result()
+    assert order == ["checked", "timed"] and "Waiting for another opboard process" in capsys.readouterr().err
