@@ -4,12 +4,13 @@ python benchmarks/model.py RUN.zip [--compile SECONDS] [--profile] [--only gpt2]
 
 Each workload has a process of its own. torch.compile works on them side by side, and then they are timed one at a
 time. The ways take turns on the same inputs. For three, a second process shows how soon it is at full speed from what
-the first has learnt. Nothing learnt before the run is used, but Triton's own cache is.
+the first has learnt. Nothing learnt before the run is used, but Triton's cache is filled first, side by side.
 """
 
 import argparse
 import gc
 import multiprocessing
+import os
 import random
 import re
 import signal
@@ -18,13 +19,14 @@ import tempfile
 import time
 import traceback
 import warnings
-from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import nullcontext
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from unittest import mock
 
 import torch
 import transformers as hf
+import triton
 
 import harness
 from harness.compat import router
@@ -56,6 +58,7 @@ CHANGING = [("gpt2", "generate", (1, 256)), ("bert", "mixed lengths", (32, 512))
 WAYS = "enable", "compile"
 STARTED_AGAIN = STEADY[:3]
 WARM_UP_STEPS, ROUNDS, NEW_TOKENS = 20, 10, 16
+STEPS_AT_ONCE = 3  # of different models, which an H100's memory holds
 
 
 class Workload:
@@ -130,6 +133,14 @@ def compile_model(seconds):
     return failure
 
 
+def fill_triton_cache(artifact):
+    with tempfile.TemporaryDirectory() as forgotten:
+        kernels = enable(artifact, forgotten)
+        with kernels, kernels.learning(), suppress(torch.OutOfMemoryError):
+            work.step()
+    work.release()
+
+
 def measure(artifact, learnt, profile):
     torch.cuda.reset_peak_memory_stats()
     steady, expected = work.task in ("train", "prefill"), work.answers()
@@ -202,6 +213,8 @@ def main():
     parser.add_argument("--profile", action="store_true", help="show where the time goes under enable")
     parser.add_argument("--only", default="", help="the workloads whose name matches this pattern")
     options = parser.parse_args()
+    # Otherwise torch.compile moves this cache, and a second process would not find what the first has compiled.
+    os.environ.setdefault("TRITON_CACHE_DIR", triton.knobs.cache.dir)
     every = {
         f"{name} {task} {'x'.join(map(str, shape))}": (name, task, shape) for name, task, shape in STEADY + CHANGING
     }
@@ -221,6 +234,9 @@ def main():
     for title, job in compiling.items():
         if failure := job.result():
             print(f"torch.compile did not finish {title}: {failure}")
+    with ThreadPoolExecutor(STEPS_AT_ONCE) as turns:
+        for title in steady:
+            turns.submit(lambda pool: pool.submit(fill_triton_cache, options.artifact).result(), first[title])
 
     found = {}
     for title in chosen:
