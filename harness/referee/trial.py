@@ -153,7 +153,10 @@ class Trial:
                 found.huge = try_huge(self.runner, found.plan, track, self.device, spare)
             except Exception as error:  # a fault of ours here must not cost the kernel its verdict
                 found.huge = HugeFact(None, clip(f"a fault of ours: {error!r}", 600))
-        self.runner.pause()
+        if any(self.tracks[track].huge.reason for track in tracks):  # a failed call may leave gigabytes allocated
+            self.runner.stop()
+        else:
+            self.runner.pause()
 
     def results(self) -> list[OpResult]:
         log = self.runner.log()

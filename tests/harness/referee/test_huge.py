@@ -64,6 +64,8 @@ def test_a_huge_call_that_lacked_memory_is_made_again_once_the_other_runners_are
         runners[runner.op.stem] = runner
         if runner.op.stem == "relu" and len(others_alive) < 2:
             others_alive.append("neg" not in runners or bool(runners["neg"].running.pid))
+            if len(others_alive) == 2:
+                assert not runner.running.pid, "it still holds what the failed call took"
             if len(others_alive) <= shortages:
                 raise torch.OutOfMemoryError
         return real(runner, *arguments)
