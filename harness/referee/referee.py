@@ -231,8 +231,7 @@ class Referee:
                 yield trial
         for trial in put_off:
             for other in waiting:
-                if other is not trial:
-                    other.runner.stop()
+                other.runner.stop()
             try_huge(trial, trial.tracks_that_lacked_memory_for_huge())
             yield trial
 

@@ -1,6 +1,7 @@
 """The quick comparison: it compares every element of every timed output with eager's, at the speed of memory."""
 
 import math
+from functools import cache
 
 import torch
 
@@ -27,6 +28,7 @@ def excess(got: Output, expected: Output, count: int, relative: float) -> list[f
     return worst.tolist()
 
 
+@cache
 def warm_up(device: torch.device) -> None:
     """Triton's first launch in a process takes over a second."""
     from harness.referee.timing.closeness_kernel import fused_excess
