@@ -17,6 +17,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.compile_kernels import TUNED
 from harness.backend import read_backend
 from harness.compat.triton_interpreter import mend_interpreter
 from harness.ops import precision
@@ -27,7 +28,6 @@ from harness.suite.cases import load_cases
 from harness.suite.index import load_suite
 from harness.suite.values import draw
 
-TUNED = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
 ELEMENTS = 60_000  # the backend needs no other binary up to here
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 

@@ -22,12 +22,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks.compile_kernels import ragged
+from benchmarks.compile_kernels import TUNED, ragged
 from harness.backend import read_backend
 from harness.backend.reference import reference_backend
 from harness.ops import precision
@@ -39,8 +38,7 @@ from harness.suite.cases import Case, timed_cases
 from harness.suite.index import load_suite
 from harness.suite.values import draw
 
-BACKEND = Path(__file__).parent.parent / "fixtures/backends/triton-tuned"
-KERNELS = read_backend(BACKEND).kernels
+KERNELS = read_backend(TUNED).kernels
 SLOTS, CALLS = 3, 24  # three sets of inputs do not fit in the L2 cache
 
 
@@ -150,12 +148,12 @@ def trials_of(groups: list[str]) -> list[Trial]:
 def configure(trial: Trial, defaults: dict[str, Any]) -> Callable[..., Any]:
     """The trial's kernel, with its settings in force and every other at its default."""
     op = trial.shape.op
-    kernel = load_kernel(BACKEND, KERNELS[op].path, KERNELS[op].function)
+    kernel = load_kernel(TUNED, KERNELS[op].path, KERNELS[op].function)
     for name, value in (defaults | trial.settings).items():
         module, constant = importlib.import_module(name.partition(".")[0]), name.partition(".")[2]
         defaults.setdefault(name, getattr(module, constant))
         setattr(module, constant, value)
-    for file in BACKEND.glob("*.py"):  # the launchers remember plans that were made under other settings
+    for file in TUNED.glob("*.py"):  # the launchers remember plans that were made under other settings
         for name, value in vars(sys.modules[file.stem]).items() if file.stem in sys.modules else ():
             if name == "prepared":
                 value.clear()
