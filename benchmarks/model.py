@@ -164,16 +164,23 @@ def measure(artifact, learnt, profile):
     found = {name: (statistics.median if steady else statistics.fmean)(times) for name, times in taken.items()}
     found |= {"errors": errors, "served": served, "learning_s": warm_s, "later_s": kernels.learning_seconds - warm_s}
     found["details"] = details(kernels) if profile else ""
+    if found.get("compile", 0) > found["eager"]:
+        found["details"] += "\n".join(["", "  torch.compile is slower than eager:", *longest_kernels(work.compiled)])
     found["peak_gb"] = [eager_peak / 1e9, torch.cuda.max_memory_allocated() / 1e9]
     work.release()
     return found
 
 
-def details(kernels):
-    with kernels, torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        work.seconds(0)
+def longest_kernels(model=None):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        work.seconds(0, model=model)
     events = sorted(profiler.key_averages(), key=lambda event: -event.device_time_total)[:22]
-    lines = [f"  {event.device_time_total:8.0f} us {event.count:5} x {event.key[:200]}" for event in events]
+    return [f"  {event.device_time_total:8.0f} us {event.count:5} x {event.key[:200]}" for event in events]
+
+
+def details(kernels):
+    with kernels:
+        lines = longest_kernels()
     lines += [
         f"  {use.op}: {use.served} served, {use.passed} passed. {use.remarks}"
         for use in kernels.report()
