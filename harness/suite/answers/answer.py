@@ -186,6 +186,8 @@ class Answer:
         dtype = self.eager[index].dtype
         if self.op.stem == "grid_sampler_2d_backward" and index == 1:
             noise = noise + policy.WORKING_ERROR * _bicubic_slope_terms(self.arguments).to(noise.device)
+        if self.op.stem == "glu_backward":
+            noise = noise + policy.FLOOR * _glu_gate_terms(self.arguments).to(noise.device)
         if dtype not in (torch.float16, torch.bfloat16):
             return noise
         if self.op.stem in policy.PRODUCTS:
@@ -196,6 +198,13 @@ class Answer:
             terms = torch.maximum(self.reference.magnitudes[index], noise / policy.WORKING_ERROR)
             return noise + ATOMIC_ROUNDINGS * torch.finfo(dtype).eps * terms
         return noise
+
+
+def _glu_gate_terms(arguments: dict[str, Any]) -> torch.Tensor:
+    """What multiplies `1 - sigmoid(gate)`, which keeps little more than the sigmoid's last bit for a large gate."""
+    x, gate = arguments["self"].double().chunk(2, arguments["dim"])
+    terms = (arguments["grad_output"] * x * gate.sigmoid()).abs().nan_to_num(nan=0, posinf=0)
+    return torch.cat([torch.zeros_like(terms), terms], arguments["dim"])
 
 
 def _bicubic_slope_terms(arguments: dict[str, Any]) -> torch.Tensor:

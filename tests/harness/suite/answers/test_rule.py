@@ -160,6 +160,22 @@ def test_a_slope_may_underflow_however_large_the_gradient_is(name, rest, dtype):
     assert "2 of 2 elements wrong" in small.fault([torch.zeros_like(grad)])
 
 
+def glu_backward_with(sigmoid, grad, x):
+    value, gate = x.float().chunk(2)
+    s = sigmoid(gate)
+    return torch.cat([grad * s, (1 - s) * s * grad * value]).to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_sigmoid_may_be_off_in_its_last_bits_where_it_is_taken_from_one(dtype):
+    grad, x = randn(4000, dtype=dtype), 20 * randn(8000, dtype=dtype)
+    answer = answer_to("glu_backward.default", grad, x, 0)
+    for error in (-(2**-22), 2**-22):
+        assert answer.fault([glu_backward_with(lambda gate, e=error: gate.sigmoid() * (1 + e), grad, x)]) is None
+    assert answer.fault([glu_backward_with(lambda gate: gate.sigmoid() * (1 - 2**-14), grad, x)])
+    assert answer.fault([glu_backward_with(lambda gate: gate.sigmoid() * (gate > -8), grad, x)])
+
+
 def test_cancellation_never_widens_the_quick_comparison_to_an_output_of_zeros():
     image, grid = randn(2, 4, 80, 80, dtype=torch.bfloat16), randn(2, 30, 4, 2, dtype=torch.bfloat16) / 2
     grad = randn(2, 4, 30, 4, dtype=torch.bfloat16)
