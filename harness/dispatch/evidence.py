@@ -1,6 +1,8 @@
 """A backend with what was measured of it: an artifact's run, or the evidence in a best-of-the-board zip."""
 
+import zipfile
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from posixpath import basename, dirname, join
 from typing import NamedTuple
@@ -8,7 +10,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from harness.artifact import read_artifact
-from harness.artifact.format import MANIFEST, RUN
+from harness.artifact.format import DAMAGE, MANIFEST, RUN
 from harness.backend import Backend, read_backend
 from harness.backend.entries import MAX_UNPACKED, list_folder, list_zip
 from harness.errors import InputError
@@ -37,6 +39,9 @@ class EvidenceRow(BaseModel):
 
 def read_with_evidence(path: Path) -> tuple[Backend, BoardTimes | None]:
     """Unpacking or repacking an artifact keeps its evidence, or its wrong kernels would be served."""
+    if _is_artifact(path):
+        artifact = read_artifact(path)
+        return artifact.backend, of_run(artifact.run, artifact.backend)
     backend = read_backend(path)
     if path.is_dir():
         entries = list_folder(path)
@@ -45,8 +50,6 @@ def read_with_evidence(path: Path) -> tuple[Backend, BoardTimes | None]:
     else:
         with path.open("rb") as file:
             entries = list_zip(file)
-    if path.is_file() and {MANIFEST, RUN} <= entries.keys():
-        return backend, of_run(read_artifact(path).run, backend)
     for name in sorted(entries, key=len):
         beside = join(dirname(name), "")
         try:
@@ -59,6 +62,12 @@ def read_with_evidence(path: Path) -> tuple[Backend, BoardTimes | None]:
             where = ".".join(map(str, first["loc"])) or "JSON"
             raise InputError(f"{name} is not valid ({where}: {first['msg']})") from None
     return backend, None
+
+
+def _is_artifact(path: Path) -> bool:
+    with suppress(*DAMAGE), zipfile.ZipFile(path) as archive:  # `read_backend` says what is wrong with any other file
+        return {MANIFEST, RUN} <= set(archive.namelist())
+    return False
 
 
 def of_run(run: Run, backend: Backend) -> BoardTimes:

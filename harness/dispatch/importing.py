@@ -41,11 +41,12 @@ class Helpers:
             hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if self._named(name)} if clashes else {}
             path, sys.path = sys.path, [*self.folders, *sys.path]
             sys.modules.update(self.modules)
-            before = set(sys.modules)
+            before = list(sys.modules)
             try:
                 yield
             finally:
-                new = {name: sys.modules[name] for name in set(sys.modules) - before}
+                added = () if list(sys.modules) == before else sys.modules.keys() - before  # seldom any
+                new = {name: sys.modules[name] for name in added}
                 self.modules |= {name: one for name, one in new.items() if self._owns(name, one)}
                 self.folders, sys.path = [folder for folder in sys.path if folder not in path], path
                 for name in self.modules:
