@@ -53,6 +53,16 @@ Task = tuple[Unpacked, str]  # one op
 Finished = tuple[Unpacked, list[OpResult]]
 
 
+def tasks_of(unpacked: Unpacked, ops: Sequence[str]) -> list[Task]:
+    """The longest source first, which is likely to compile for longest. A group waits for its slowest op."""
+    backend = unpacked.backend
+
+    def length(op: str) -> int:
+        return sum(len(backend.files[path]) for path in (backend.kernels[op].path, *backend.kernels[op].helpers))
+
+    return [(unpacked, op) for op in sorted(ops, key=length, reverse=True)]
+
+
 class Referee:
     """Use it in a `with`. It stays warm, so a second backend costs no start-up."""
 
@@ -97,7 +107,7 @@ class Referee:
         with ExitStack() as stack:
             backends = [stack.enter_context(self.unpacked(backend, plan, limits)) for backend, plan in work]
             results: dict[Path, list[OpResult]] = {it.source: [] for it in backends}
-            for unpacked, found in self.judge_tasks([(it, op) for it in backends for op in it.plan.ops]):
+            for unpacked, found in self.judge_tasks([task for it in backends for task in tasks_of(it, it.plan.ops)]):
                 results[unpacked.source] += found
         seconds = time.monotonic() - clock
         return [self.conclude(it.backend, it.plan, results[it.source], started, seconds) for it in backends]
@@ -119,7 +129,7 @@ class Referee:
     def judge(self, backend: Backend, plan: Plan, ops: Sequence[str] | None = None) -> Iterator[list[OpResult]]:
         """The results of each op as it is finished, in no fixed order."""
         chosen = plan.ops if ops is None else ops
-        with self.unpacked(backend, plan) as it, closing(self.judge_tasks([(it, op) for op in chosen])) as finished:
+        with self.unpacked(backend, plan) as it, closing(self.judge_tasks(tasks_of(it, chosen))) as finished:
             yield from (results for _, results in finished)
 
     @contextmanager
@@ -188,9 +198,7 @@ class Referee:
                         trial.take_baselines(self.ready_bench(), baselines)
             waiting, answers = [], SharedAnswers(self.machine.device)
             with self.phase("checks"):
-                # Runners start in turn, and the longest source is likely to compile for longest.
-                in_order = sorted(trials, key=lambda trial: -len(trial.runner.spec.source))
-                checks = [pool.submit(trial.check, answers) for trial in in_order]
+                checks = [pool.submit(trial.check, answers) for trial in trials]
                 if self.bench:  # while the runners start
                     self.bench.warm_up()
                 for checked in as_completed(checks):

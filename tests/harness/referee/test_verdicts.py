@@ -184,6 +184,15 @@ def test_lone_kernels_that_are_only_checked_make_larger_groups(referee_on):
     assert size(timing=False) == size(huge=False) == referee.most_alive
 
 
+def test_ops_with_long_sources_share_the_first_group(referee_on, monkeypatch):
+    referee, lines = referee_on("cpu"), {"abs": 0, "exp": 9, "neg": 1, "relu": 5}
+    monkeypatch.setattr(referee, "most_alive", 2)
+    files = {f"{op}_kernel.py": f"def {op}_kernel_impl(x): pass\n" + "# ...\n" * count for op, count in lines.items()}
+    backend = read_files(files, "uneven")
+    finished = [results[0].op for results in referee.judge(backend, new_plan(backend, tracks=["f32"], timing=False))]
+    assert set(finished[:2]) == {"exp.default", "relu.default"}
+
+
 ASKS_FOR_A_SECOND_TRY = """
 import hashlib, os, pathlib
 import numpy as np, torch
