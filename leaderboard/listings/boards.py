@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.http import Http404
 from pydantic import BaseModel, BeforeValidator
 
@@ -14,7 +14,7 @@ from harness import scores
 from harness.results import TRACKS, DeviceType, Track
 from harness.suite.index import Suite, load_suite
 from leaderboard.listings.base import From, IsReference, Listing, Order, lookups
-from leaderboard.models import Board, Standing, Worker
+from leaderboard.models import Board, Result, Standing, Worker
 from leaderboard.models.board import op_sets
 from leaderboard.reference import BoardReference, best_of_pytorch, geomean_over_best, references
 
@@ -185,6 +185,12 @@ class BackendRow(Figures):
     shipped: Annotated[bool, From("run__shipped")] = False
     confined: Annotated[bool, From("run__confined")] = True
     finished: Annotated[datetime | None, From("run__finished")] = None
+    awaits_second_run: bool = False  # ops above 2x earn nothing until then
+
+
+def backend_rows(rows: QuerySet[Standing]) -> Listing[BackendRow]:
+    held = Result.objects.filter(run=OuterRef("run"), track=OuterRef("track"), held=True, current=True)
+    return Listing.query(BackendRow, rows.annotate(awaits_second_run=Exists(held)))
 
 
 def standings(scope: BoardScope) -> QuerySet[Standing]:
@@ -193,7 +199,7 @@ def standings(scope: BoardScope) -> QuerySet[Standing]:
 
 def leaderboard(scope: BoardScope, sort: Sort = "score", order: Order = "desc", model: str = "") -> Listing[BackendRow]:
     rows = standings(scope).filter(model=model) if model else standings(scope)
-    return Listing.query(BackendRow, rows.order_by(*((f"-{sort}", "pk") if order == "desc" else (sort, "-pk"))))
+    return backend_rows(rows.order_by(*((f"-{sort}", "pk") if order == "desc" else (sort, "-pk"))))
 
 
 def stated_models(scope: BoardScope) -> list[str]:
@@ -221,7 +227,7 @@ def reference_row(scope: BoardScope) -> BackendRow | None:
     if not scope.reference:
         return None
     standing = Standing.objects.filter(run=scope.reference.run, track=scope.track, op_set=scope.op_set)
-    return next(iter(Listing.query(BackendRow, standing)), None)
+    return next(iter(backend_rows(standing)), None)
 
 
 def with_pytorch(rows: list[BackendRow], scope: BoardScope, sort: Sort, order: Order) -> list[BackendRow]:

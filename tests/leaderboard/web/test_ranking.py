@@ -108,8 +108,10 @@ def test_above_2x_ranks_after_a_second_run_and_the_lower_counts(world, client, s
     state = client.get(f"/api/v1/runs/{run.pk}").json()
     again = Run.objects.get(pk=state["second_run"])
     assert (state["held"], again.status, again.ops) == (1, "queued", [RELU])
+    assert "awaits a second run" in client.get("/").text
 
     world.finish(again, second)
+    assert "awaits a second run" not in client.get("/").text
     assert world.items(RANKING, "run", "speedup") == ([(run.pk, pytest.approx(counts))] if counts else [])
     geomean = (1.25 * counts) ** 0.5 if counts else 1.25
     assert world.items("/leaderboard", "run", "geomean") == [(run.pk, pytest.approx(geomean))]
