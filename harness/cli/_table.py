@@ -17,6 +17,7 @@ from harness.cli._figures import (
     spelt,
     summaries,
 )
+from harness.cli._text import table_console
 from harness.protocol.text import clip
 from harness.results import FAILING, DeviceType, OpResult, Run, Timing
 
@@ -36,7 +37,7 @@ def print_run(run: Run, path: str = ".", op_set: str | None = None, bests: Speed
         f"{run.backend_name} on {board.device} (torch {board.torch_minor}, suite {board.suite_version}{confined})",
         "bold",
     )
-    Console().print(table(run, over))
+    table_console().print(table(run, over))
     for problem in run.problems:
         say(f"problem: {problem}", "yellow")
     for label, lines in explanations(run, path):

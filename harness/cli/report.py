@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from harness.cli._options import AllowUnconfined, JsonOutput, Queue, option
-from harness.cli._text import printable
+from harness.cli._text import printable, table_console
 from harness.errors import InputError
 from harness.generate import Judge
 from harness.generate.report.figures import ModelFigures, Price, compare
@@ -90,7 +89,7 @@ def measure_afresh(studies: list[Study], queue: str | None, allow_unconfined: bo
 
 
 def print_report(models: list[ModelFigures]) -> None:
-    console = Console(highlight=False)
+    console = table_console()
     for title, _, (header, *rows) in tables(models):
         table = Table(box=None, pad_edge=False)
         for name in (title, *header[1:]):

@@ -11,7 +11,7 @@ import typer
 from harness.cli import FAILED
 from harness.cli._figures import spelt
 from harness.cli._options import require_writable, split
-from harness.cli._text import printable
+from harness.cli._text import printable, table_console
 from harness.compat.host import require_linux
 from harness.errors import HarnessError, InputError
 from harness.results import DeviceType, OpResult, Plan, Run
@@ -127,7 +127,6 @@ def print_text(rows: list["Comparison"], published: Run, measured: Run) -> None:
 
 
 def print_table(rows: list["Comparison"]) -> None:
-    from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
@@ -142,4 +141,4 @@ def print_table(rows: list["Comparison"]) -> None:
             Text(f"{', '.join(row.confirmed)} confirmed" if partly else row.outcome, STYLES[row.outcome]),
             Text(printable(row.why)),
         )
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    table_console().print(table)

@@ -88,6 +88,13 @@ def test_json_has_a_row_for_each_op_and_track(opboard, referee_on, tmp_path, ste
     assert opboard("verify", tmp_path / "run.zip")[0] == 0
 
 
+def test_a_long_name_stays_on_one_line_in_a_pipe(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    op = "max_pool2d_with_indices_backward.default"
+    print_run(toy_run(toy_backend("long", [op])))
+    assert re.search(rf"^{op} +f32 +verified .* to ", capsys.readouterr().out, re.MULTILINE)
+
+
 def test_every_commands_module_is_listed():
     modules = {module.name for module in pkgutil.iter_modules(cli.__path__) if not module.name.startswith("_")}
     assert modules == {module for group in cli.GROUPS.values() for module in group}
