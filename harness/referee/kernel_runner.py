@@ -1,6 +1,7 @@
 """A runner with one op's kernel loaded. It is started when first needed, and replaced when it dies."""
 
 import signal
+import sysconfig
 import time
 from typing import NamedTuple
 
@@ -160,9 +161,10 @@ class KernelRunner:
         self.graphs = graphs
 
     def log(self) -> str:
-        """The end of what the kernel printed."""
-        scratch = self.space.scratch
-        return tail(self.space.log).replace(f"{scratch}/backend/", "").replace(str(scratch), ".")
+        """The end of what the kernel printed. It is published, so this machine's folders are left out."""
+        scratch, packages = self.space.scratch, sysconfig.get_path("purelib")
+        text = tail(self.space.log).replace(f"{packages}/", "")
+        return text.replace(f"{scratch}/backend/", "").replace(str(scratch), ".")
 
     def pause(self) -> None:
         if self.running:

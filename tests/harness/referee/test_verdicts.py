@@ -184,6 +184,12 @@ def test_lone_kernels_that_are_only_checked_make_larger_groups(referee_on):
     assert size(timing=False) == size(huge=False) == referee.most_alive
 
 
+def test_a_log_does_not_say_where_packages_are_installed(referee_on):
+    backend = read_files({"relu_kernel.py": f"import torch\nprint(torch.__file__, flush=True)\n{RELU}"}, "talks")
+    [result] = referee_on("cpu").evaluate(backend, new_plan(backend, tracks=["f32"], timing=False)).results
+    assert result.log.strip() == "torch/__init__.py"
+
+
 def test_ops_with_long_sources_share_the_first_group(referee_on, monkeypatch):
     referee, lines = referee_on("cpu"), {"abs": 0, "exp": 9, "neg": 1, "relu": 5}
     monkeypatch.setattr(referee, "most_alive", 2)
