@@ -1,6 +1,5 @@
 """A backend with what was measured of it: an artifact's run, or the evidence in a best-of-the-board zip."""
 
-import zipfile
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from harness.artifact import read_artifact
-from harness.artifact.format import DAMAGE, MANIFEST, RUN
+from harness.artifact.format import MANIFEST, RUN
 from harness.backend import Backend, read_backend
 from harness.backend.entries import MAX_UNPACKED, list_folder, list_zip
 from harness.errors import InputError
@@ -65,8 +64,8 @@ def read_with_evidence(path: Path) -> tuple[Backend, BoardTimes | None]:
 
 
 def _is_artifact(path: Path) -> bool:
-    with suppress(*DAMAGE), zipfile.ZipFile(path) as archive:  # `read_backend` says what is wrong with any other file
-        return {MANIFEST, RUN} <= set(archive.namelist())
+    with suppress(OSError, InputError), path.open("rb") as file:  # `read_backend` says what is wrong with the rest
+        return {MANIFEST, RUN} <= list_zip(file).keys()
     return False
 
 

@@ -16,6 +16,7 @@ from harness.dispatch import addresses, enabled, route, trial
 from harness.errors import InputError
 from harness.referee import new_plan
 from tests.harness.dispatch.backends import artifact, kernel, measured, ran, uses, write
+from tests.toy import toy_backend, toy_run
 
 RELU = measured("relu.default", shapes={"f32[4, 8]": 2, "f32[2, 8]": 0.9, "f32[3, 8]": 1.005})
 
@@ -220,3 +221,11 @@ def test_a_call_is_decided_once_however_often_the_backend_is_entered(tmp_path, m
         with kernels:
             assert ran(torch.addcmul(torch.ones(4), torch.ones(4), torch.ones(4)))
     assert len(decided) == 1
+
+
+def test_an_artifact_is_held_to_the_limits_of_any_zip(tmp_path, monkeypatch):
+    backend = toy_backend()
+    (tmp_path / "run.zip").write_bytes(write_artifact(toy_run(backend), backend))
+    monkeypatch.setattr("harness.backend.entries.MAX_ENTRIES", 3)
+    with pytest.raises(InputError, match="more files than the limit"):
+        harness.enable(tmp_path / "run.zip")
