@@ -47,6 +47,10 @@ class Backend:
     # Folders that play no part. They are for the author alone, since their names may be private.
     skipped: tuple[Problem, ...] = field(default=(), compare=False)
 
+    def source_of(self, kernel: Kernel) -> bytes:
+        """The kernel's file and its helpers."""
+        return b"\n".join(self.files[path] for path in (kernel.path, *kernel.helpers))
+
     def to_zip(self) -> bytes:
         return zip_files(self.files)
 

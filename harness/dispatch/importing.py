@@ -86,7 +86,7 @@ class Importer:
         # Kernels that use only the root's helpers share them, and so compile a shared extension once.
         helpers = self.helpers.setdefault(home if inside else None, Helpers(self.root))
         helpers.names |= names
-        source = b"\n".join(self.backend.files[path] for path in (kernel.path, *kernel.helpers)).decode()
+        source = self.backend.source_of(kernel).decode()
         overrides = overrides_undone() if "library" in source else nullcontext(list[str]())
         with helpers.importable(), overrides as overridden, settings_kept() as changed:
             loaded = load_kernel(self.root, kernel.path, kernel.function)

@@ -36,17 +36,12 @@ class KernelSpec(NamedTuple):
     def kernel(self) -> Kernel:
         return self.backend.kernels[self.op.name]
 
-    @property
-    def source(self) -> bytes:
-        """The kernel's file and its helpers."""
-        return b"\n".join(self.backend.files[path] for path in (self.kernel.path, *self.kernel.helpers))
-
     def why_unusable(self, device_type: DeviceType) -> Observation | None:
         """What can be told without running the kernel."""
         kernel = self.kernel
         if kernel.error:
             return Observation("import_failed", kernel.error)
-        if why := why_unsupported(kernel.language, device_type, self.source.decode()):
+        if why := why_unsupported(kernel.language, device_type, self.backend.source_of(kernel).decode()):
             wrong_device = device_type == "cpu" and "cpu" not in languages.get(kernel.language).devices
             return Observation("asked_for_gpu" if wrong_device else "language_missing", why)
         return None

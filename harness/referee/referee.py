@@ -56,11 +56,7 @@ Finished = tuple[Unpacked, list[OpResult]]
 def tasks_of(unpacked: Unpacked, ops: Sequence[str]) -> list[Task]:
     """The longest source first, which is likely to compile for longest. A group waits for its slowest op."""
     backend = unpacked.backend
-
-    def length(op: str) -> int:
-        return sum(len(backend.files[path]) for path in (backend.kernels[op].path, *backend.kernels[op].helpers))
-
-    return [(unpacked, op) for op in sorted(ops, key=length, reverse=True)]
+    return [(unpacked, op) for op in sorted(ops, key=lambda op: -len(backend.source_of(backend.kernels[op])))]
 
 
 class Referee:
