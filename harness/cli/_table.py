@@ -1,6 +1,7 @@
 """A run, for a terminal."""
 
 import shlex
+import sys
 
 from rich.console import Console
 from rich.table import Table
@@ -17,7 +18,6 @@ from harness.cli._figures import (
     spelt,
     summaries,
 )
-from harness.cli._text import table_console
 from harness.protocol.text import clip
 from harness.results import FAILING, DeviceType, OpResult, Run, Timing
 
@@ -27,6 +27,11 @@ FAILURES_SHOWN = 2
 
 def say(text: str, style: str = "") -> None:
     Console(highlight=False, markup=False, emoji=False).print(Text(clip(text, 6000), style), soft_wrap=True)
+
+
+def table_console() -> Console:
+    """A pipe or a file has no width, so no cell is broken across its lines."""
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 200)
 
 
 def print_run(run: Run, path: str = ".", op_set: str | None = None, bests: Speedups | None = None) -> None:

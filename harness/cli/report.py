@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.cli._options import AllowUnconfined, JsonOutput, Queue, option
-from harness.cli._text import printable, table_console
+from harness.cli._table import table_console
+from harness.cli._text import printable
 from harness.errors import InputError
 from harness.generate import Judge
 from harness.generate.report.figures import ModelFigures, Price, compare

@@ -11,7 +11,7 @@ import typer
 from harness.cli import FAILED
 from harness.cli._figures import spelt
 from harness.cli._options import require_writable, split
-from harness.cli._text import printable, table_console
+from harness.cli._text import printable
 from harness.compat.host import require_linux
 from harness.errors import HarnessError, InputError
 from harness.results import DeviceType, OpResult, Plan, Run
@@ -129,6 +129,8 @@ def print_text(rows: list["Comparison"], published: Run, measured: Run) -> None:
 def print_table(rows: list["Comparison"]) -> None:
     from rich.table import Table
     from rich.text import Text
+
+    from harness.cli._table import table_console
 
     table = Table("op", "track", "published", "measured", "outcome", "why", box=None)
     for row in rows:
