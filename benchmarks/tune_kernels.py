@@ -122,7 +122,7 @@ GROUPS: dict[str, list[Trial]] = {
         *grid("reflection_pad1d_backward:0 reflection_pad1d_backward:1", "pointwise.THREAD_BYTES", 4, 8, 16),
         *grid("reflection_pad1d:0 constant_pad_nd:1 sub.Tensor:1 im2col:0 col2im:0 where.self:2 scatter_add:0 gather:0",
               "pointwise.THREAD_BYTES", 8, 16),
-        *grid("clone:1 add.Tensor:2 slice_backward:2 lt.Tensor:0", "pointwise.TILE", 2048),
+        *grid("clone:1 add.Tensor:2 slice_backward:2 lt.Tensor:0", "pointwise.TILE", 1024, 4096),
     ],
 }
 # fmt: on
