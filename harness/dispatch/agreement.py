@@ -42,6 +42,12 @@ def close(op: Op, call: Call, got: list[Any], wanted: list[Any]) -> bool:
     )
 
 
+def warm_up(device: torch.device) -> None:
+    """CUDA loads each of the kernels that compare when it is first used, which takes 0.2 s in all."""
+    for dtype in (torch.bfloat16, torch.float32):
+        _close(torch.zeros(64, dtype=dtype, device=device), torch.ones(64, dtype=dtype, device=device), exact=False)
+
+
 def _close(got: Any, wanted: torch.Tensor, exact: bool) -> bool:
     """Within one rounding in the 2-norm, and each element within four roundings of its size plus the typical size."""
     if not isinstance(got, torch.Tensor) or (got.shape, got.dtype) != (wanted.shape, wanted.dtype):

@@ -18,7 +18,7 @@ from harness.backend import Backend, Kernel
 from harness.compat import router, triton_hooks
 from harness.compat.compiling import CompileWatch
 from harness.compat.router import NativeRouter
-from harness.dispatch import pytorch
+from harness.dispatch import agreement, pytorch
 from harness.dispatch.attention import ATTENTION_OPS, AttentionBridge
 from harness.dispatch.code import KernelCode
 from harness.dispatch.evidence import BoardTimes, KernelSource
@@ -57,11 +57,10 @@ def enable(
     """
     names = ops.split(",") if isinstance(ops, str) else ops
     wanted = None if names is None else set(load_suite().select(names))
-    with _collector_paused(), ThreadPoolExecutor(1) as beside:
-        if "triton" in sys.modules:  # before its first launch, it hashes its own large library
-            beside.submit(triton_hooks.warm_up)
+    with _collector_paused(), _warming_up():
         name, (first, *others) = read_sources(path, wanted, keys, _devices_here(device))
-    enabled = Enabled(first.backend, first.evidence, _device_type(device, first.evidence), first.wanted, force, others)
+        device_type = _device_type(device, first.evidence)
+        enabled = Enabled(first.backend, first.evidence, device_type, first.wanted, force, others)
     enabled.name = name
     if not enabled._routes:
         reasons = dict.fromkeys(use.note for use in enabled.report()) or ["it has no kernel for these ops"]
@@ -86,6 +85,18 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+@contextmanager
+def _warming_up() -> Iterator[None]:
+    """Meanwhile, other threads do what the first trial would wait for."""
+    with ThreadPoolExecutor() as beside:
+        if "triton" in sys.modules:  # before its first launch, it hashes its own large library
+            beside.submit(triton_hooks.warm_up)
+        # Another backend would count these calls as the model's, and a capture forbids them.
+        if torch.cuda.is_initialized() and not ACTIVE and not torch.cuda.is_current_stream_capturing():
+            beside.submit(agreement.warm_up, torch.device("cuda", torch.cuda.current_device()))
+        yield
 
 
 def _devices_here(asked: str | torch.device | None) -> Callable[[str, str], int]:

@@ -10,6 +10,18 @@ def agree(op, args, got, eager):
     return agreement.agree(load_suite().ops[op], Call(args, {}), got, eager)
 
 
+def test_warming_up_makes_every_call_that_a_comparison_makes():
+    def calls(function, *args):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+            function(*args)
+        return {event.name for event in profiler.events()}
+
+    x = torch.randn(99).bfloat16()
+    compared = calls(agree, "gelu.default", [x], [x * 1.004], [x])
+    assert "aten::linalg_vector_norm" in compared
+    assert compared <= calls(agreement.warm_up, torch.device("cpu"))
+
+
 def with_last(tensor, value):
     changed = tensor.clone()
     changed[-1, -1] = value
