@@ -117,6 +117,8 @@ GROUPS: dict[str, list[Trial]] = {
         *grid("linalg_vector_norm:0 linalg_vector_norm:2 mean.dim:0 max.dim:0", "reduction.RAGGED_ROW_THREADS", 4, 16),
         *grid("sum.dim_IntList:1", "reduction.SHALLOW_TILE reduction.SHALLOW_WARPS", ((128, 4), 1)),
         *grid("sum.dim_IntList:0 linalg_vector_norm:1", "reduction.COLUMNS", 128),
+        *grid("linalg_vector_norm:2~", "reduction.NARROW_ROWS", ((256, 16), 8, 4), ((256, 8), 4, 8), ((64, 16), 2, 16)),
+        *grid("sum.dim_IntList:0~", "reduction.ODD_COLUMNS", ((64, 64), 8, 4), ((256, 16), 8, 6), ((128, 16), 2, 12)),
     ],
     "gathers": [
         *grid("reflection_pad1d_backward:0 reflection_pad1d_backward:1", "pointwise.THREAD_BYTES", 4, 8, 16),
