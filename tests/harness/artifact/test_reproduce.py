@@ -105,9 +105,10 @@ def test_an_artifact_of_suite_1_is_run_on_its_own_cases_and_shapes(opboard, tmp_
 
 
 @pytest.mark.gpu
-def test_a_shipped_result_is_confirmed_on_its_own_kind_of_card(opboard, referee_on, monkeypatch):
+@pytest.mark.parametrize("name", ["triton-tuned.zip", "triton-tuned-suite2.zip"])
+def test_a_shipped_result_is_confirmed_on_its_own_kind_of_card(opboard, referee_on, monkeypatch, name):
     monkeypatch.setattr("harness.cli.eval.start_referee", lambda *_: nullcontext(referee_on("cuda")))
-    shipped = ROOT / "fixtures/artifacts/triton-tuned.zip"
+    shipped = ROOT / "fixtures/artifacts" / name
     done = opboard("reproduce", shipped, "--ops", "relu.default,_softmax.default", "--tracks", "bf16", "--json")
     report = json.loads(done.stdout)
     wanted = {"verdict", "time"} if report["published_on"] == report["measured_on"] else {"verdict"}
