@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Self, get_args
 
 import torch
@@ -22,7 +22,7 @@ from harness.dispatch import agreement, pytorch
 from harness.dispatch.attention import ATTENTION_OPS, AttentionBridge
 from harness.dispatch.code import KernelCode
 from harness.dispatch.evidence import BoardTimes, KernelSource
-from harness.dispatch.importing import Importer
+from harness.dispatch.importing import ONE_AT_A_TIME, Importer
 from harness.dispatch.learner import Learner, LearningBudget
 from harness.dispatch.lessons import Lessons
 from harness.dispatch.route import Route, Use
@@ -90,12 +90,21 @@ def _collector_paused() -> Iterator[None]:
 @contextmanager
 def _warming_up() -> Iterator[None]:
     """Meanwhile, other threads do what the first trial would wait for."""
+    jobs: list[Callable[[], None]] = []
+    if "triton" in sys.modules:  # before its first launch, it hashes its own large library
+        jobs.append(triton_hooks.warm_up)
+    # Another backend would count these calls as the model's, and a capture forbids them.
+    if torch.cuda.is_initialized() and not ACTIVE and not torch.cuda.is_current_stream_capturing():
+        jobs.append(partial(agreement.warm_up, torch.device("cuda", torch.cuda.current_device())))
+
+    def run_jobs() -> None:
+        # Not beside a kernel's import, which changes `sys.modules` and may time or capture work on the GPU.
+        with ONE_AT_A_TIME, ThreadPoolExecutor() as threads:
+            for job in jobs:
+                threads.submit(job)
+
     with ThreadPoolExecutor() as beside:
-        if "triton" in sys.modules:  # before its first launch, it hashes its own large library
-            beside.submit(triton_hooks.warm_up)
-        # Another backend would count these calls as the model's, and a capture forbids them.
-        if torch.cuda.is_initialized() and not ACTIVE and not torch.cuda.is_current_stream_capturing():
-            beside.submit(agreement.warm_up, torch.device("cuda", torch.cuda.current_device()))
+        beside.submit(run_jobs)
         yield
 
 

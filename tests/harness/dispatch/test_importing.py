@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import harness
+from harness.compat import triton_hooks
 from tests.harness.dispatch.backends import kernel, ran, uses, write
 
 FROM_HELPER = "return torch.full_like(x, utils.VALUE)"
@@ -27,6 +28,20 @@ def test_helpers_of_one_name_stay_apart_from_each_other_and_the_models(tmp_path,
 def test_no_helper_is_left_importable():
     with harness.enable("fixtures/backends/numpy", device="cpu"), pytest.raises(ImportError):
         import arrays  # noqa: F401
+
+
+def test_no_kernel_is_imported_while_another_thread_imports_triton(tmp_path, monkeypatch):
+    def warm_up():
+        events.append("warming")
+        time.sleep(1)
+        events.append("warm")
+
+    pytest.importorskip("triton")
+    monkeypatch.setitem(sys.modules, "watch", types.SimpleNamespace(events=(events := [])))
+    monkeypatch.setattr(triton_hooks, "warm_up", warm_up)
+    files = kernel("relu.default", top="import watch; watch.events.append('kernel')")
+    harness.enable(write(tmp_path, files), device="cpu").disable()
+    assert events in (["warming", "warm", "kernel"], ["kernel", "warming", "warm"])
 
 
 def state():
