@@ -11,7 +11,7 @@ from harness.dispatch.trial import KernelTrial
 from tests.harness.dispatch.backends import kernel, uses, write
 
 pytestmark = pytest.mark.gpu
-TUNED = "fixtures/artifacts/triton-tuned.zip"
+TUNED, OLDER = "fixtures/artifacts/triton-tuned-suite2.zip", "fixtures/artifacts/triton-tuned.zip"
 TRITON = """
 import triton, triton.language as tl
 @triton.jit
@@ -65,8 +65,9 @@ def batch_norm(x, mean):
         ("_foreach_lerp", lambda *t: torch._foreach_lerp(t[:2], t[2:], 0.25), [(4096,), (64,)] * 2),
     ],
 )
-def test_a_plan_gives_eagers_answer_on_new_tensors(op, function, shapes):
-    kernels, given = learnt(op, function, *shapes), [randn(*shape) for shape in shapes]
+@pytest.mark.parametrize("path", [TUNED, OLDER])
+def test_a_plan_gives_eagers_answer_on_new_tensors(path, op, function, shapes):
+    kernels, given = learnt(op, function, *shapes, path=path), [randn(*shape) for shape in shapes]
     with kernels:
         got = function(*given)
     assert replayed(kernels) == 1, str(kernels)
@@ -94,6 +95,15 @@ def test_the_users_own_graph_captures_a_plan_and_starts_no_trial():
     graph.replay()
     assert replayed(kernels) == 3
     torch.testing.assert_close(got, (-x, -other))
+
+
+def test_enabling_during_the_users_capture_leaves_the_graph_whole():
+    x, graph = randn(4096), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph), harness.enable(TUNED, ops="neg"):
+        got = x.neg()
+    x.normal_()
+    graph.replay()
+    assert torch.equal(got, -x)
 
 
 def test_autocast_reaches_a_plan_with_the_types_that_it_chose():
