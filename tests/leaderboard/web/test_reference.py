@@ -40,6 +40,15 @@ def test_the_leaderboard_has_the_reference_without_a_rank(world, client, run):
     assert [row["backend"] for row in exported] == ["PyTorch eager", "ours", "torch.compile"]
 
 
+def test_the_page_warns_where_a_secret_shape_is_set_against_compile_on_a_public_one(world, client):
+    facts.import_reference([toy_result(RELU, speedup=2.5), toy_result(EXP, speedup=2.5)])
+    results = [facts.detailed(RELU, neighbour=0.4), facts.detailed(EXP), facts.detailed(NEG, neighbour=0.4)]
+    run = world.finish(world.submit(source=backend(ops=(RELU, EXP, NEG))), results=results)
+    pages = {op: words(client.get(f"/runs/{run.pk}/ops/{op}/f32/")) for op in (RELU, EXP, NEG)}
+    assert [op for op, page in pages.items() if "draws another secret shape" in page] == [RELU, NEG]
+    assert [op for op, page in pages.items() if "may be too low" in page] == [RELU]
+
+
 def test_an_op_shows_the_reference_and_its_record_stays_with_a_kernel(world, client, run):
     answer = client.get(f"{world.api}/ops/{RELU}/ranking").json()
     assert [(row["rank"], row["speedup"], row["over_best"]) for row in (answer["reference"], *answer["items"])] == [
